@@ -1,0 +1,118 @@
+"""Build the bounded span of a call that a ledger has admitted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress, count
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan import _sdk, hint, layout, window, wire
+from freshspan.attributes import CALL, FRESH, FRESHNESS, LAYOUT, LEDGER, OMITTED, STALE
+from freshspan.codecs import Reading
+from freshspan.frameworks import Part
+from freshspan.kinds import Kind
+from freshspan.layout import Layout, ListLayout
+from freshspan.ledger import Numbering
+from freshspan.options import Options
+from freshspan.outbox import Carried, Parcel
+from freshspan.scopes import Place
+from freshspan.store import Admission, Numbered
+
+#: For each list of a call, ascending positions.
+Selection = Sequence[Sequence[int]]
+
+
+@dataclass(slots=True)
+class Call:
+    span: ReadableSpan
+    kind: Kind
+    place: Place
+    reading: Reading
+    admission: Admission
+    options: Options
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.admission.call == 1
+
+    def draft(self, carried: Carried) -> Parcel:
+        """The span for a request that already carries `carried`. Drafting changes nothing."""
+        due = [due_positions(listed, carried) for listed in self.admission.lists]
+        if self.is_fresh:
+            return self.build([range(len(found)) for found in self.reading.lists], due)
+        if self.options.window == "lossy":
+            return self.build([sorted(kept) for kept in self.windows()], due)
+        kept = []
+        for found, wanted, owed in zip(self.reading.lists, self.windows(), due, strict=True):
+            if found.part is Part.HISTORY:
+                wanted |= window.whole_steps(found.outline.roles, set(owed) - wanted)
+            kept.append(sorted(wanted.union(owed)))
+        return self.build(kept, due)
+
+    def windows(self) -> list[set[int]]:
+        """What each list keeps even if all of it has been delivered."""
+        options, forms = self.options, [found.outline for found in self.reading.histories]
+        if options.window == "turn":
+            of_histories = iter(window.turn_windows(forms, options.turns, options.max_turn_bytes))
+        elif options.window == "lossy":
+            of_histories = iter(window.lossy_windows(forms))
+        else:
+            of_histories = (window.delta_window(form.roles) for form in forms)
+        shown = Part.SHOWN if options.window == "turn" else None
+        return [
+            next(of_histories)
+            if found.part is Part.HISTORY
+            else set(range(len(found) * (found.part is shown)))
+            for found in self.reading.lists
+        ]
+
+    def build(self, kept: Selection, due: Selection) -> Parcel:
+        """The span with the items at `kept`, which must include those at `due`."""
+        body, saved, omissions = self.reading.body(), 0, []
+        for found, positions in zip(self.reading.lists, kept, strict=True):
+            if len(positions) == len(found) and (self.is_fresh or self.options.window == "lossy"):
+                found.leave(body)
+            else:
+                found.keep(body, positions)
+            sizes = found.outline.sizes
+            saved += sum(sizes) - sum(map(sizes.__getitem__, positions))
+            if found.part is Part.HISTORY:
+                omissions.append(len(found) - len(positions))
+        omitted = omissions[0] or max(omissions)
+
+        attributes = body.spliced()
+        hinted = hint.add(attributes, omitted) if omitted and self.kind is Kind.CALL else hint.ABSENT
+        attributes[FRESHNESS] = FRESH if self.is_fresh else STALE
+        attributes[OMITTED] = omitted
+        if self.options.window != "lossy":
+            lists = [describe(*pair) for pair in zip(self.admission.lists, kept, strict=True)]
+            attributes |= self.ledger_attributes(Layout(hinted, False, lists))
+        span = _sdk.copy_with(self.span, attributes, body.events)
+        carries = [carrying(*pair) for pair in zip(self.admission.lists, due, strict=True) if pair[1]]
+        return Parcel(span, wire.span_size(span), carries, saved)
+
+    def ledger_attributes(self, lists: Layout) -> dict[str, str | int]:
+        ledger = self.admission.ledger.id
+        return {LEDGER: ledger, CALL: self.admission.call, LAYOUT: layout.encode(lists, ledger)}
+
+
+def due_positions(listed: Numbered, carried: Carried) -> list[int]:
+    """The items that are neither delivered nor on their way in this request."""
+    due = listed.numbering.owed.difference(carried.get(listed.numbering, ()))
+    newest = listed.numbers[-len(due) :] if due else []
+    if due.issubset(newest):
+        return list(range(len(listed.numbers) - len(newest), len(listed.numbers)))
+    return list(compress(count(), map(due.__contains__, listed.numbers)))
+
+
+def carrying(listed: Numbered, positions: Sequence[int]) -> tuple[Numbering, list[int]]:
+    return listed.numbering, [listed.numbers[position] for position in positions]
+
+
+def describe(listed: Numbered, kept: Sequence[int]) -> ListLayout:
+    found = listed.found
+    entry = ListLayout(
+        *found.address, layout.pack_numbers(listed.numbers), layout.pack_presence(kept, len(found))
+    )
+    found.describe(entry)
+    return entry

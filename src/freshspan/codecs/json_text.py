@@ -1,0 +1,223 @@
+"""Lists inside JSON text. The text is cut and spliced: parsing and dumping would change its bytes.
+
+The standard library's scanner does the parsing, because it says where a value ends and can start
+anywhere. So a stretch that is known to repeat the last call is stepped over unread.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby, repeat
+from typing import Any
+
+from freshspan.codecs.base import Body, Found, Recall
+from freshspan.codecs.paths import Node, Path
+from freshspan.frameworks import Part
+from freshspan.layout import Address, ListLayout
+from freshspan.outline import OutlineBuilder
+from freshspan.roles import OPAQUE, named_role, role_of
+
+CODEC, SINGLE_CODEC = "json", "json-one"
+
+#: Deeper text might parse here and overflow the stack of whoever restores it.
+_MAX_DEPTH = 500
+
+_W = r"[ \t\r\n]*"
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_SPACE = re.compile(_W)
+_GAP = re.compile(f"{_W}(?:,{_W})?")
+_NAME = re.compile(f"({_STRING}){_W}:{_W}")
+_BATCH = re.compile(rf'\[{_W}\[{_W}(?:"(\w{{1,16}})")?')
+_CONTAINER = re.compile(rf"{_W}[\[{{]")
+
+# Numbers stay text: nothing reads them, and `int` refuses very long ones.
+_decode = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode
+
+
+@dataclass(slots=True, eq=False)
+class _InText(Found):
+    text: str
+    start: int
+    end: int
+
+    def _render(self, items: Sequence[str], original: ListLayout | None = None) -> str:
+        raise NotImplementedError
+
+    def value(self, position: int) -> Any:
+        return json.loads(self.item(position), strict=False)
+
+    def write(self, body: Body, items: Sequence[Any], original: ListLayout | None = None) -> None:
+        splice = (self.start, self.end, self._render(items, original))
+        body.splices.setdefault(self.address.attribute, []).append(splice)
+
+    def keep_alone(self, body: Body, positions: Sequence[int]) -> None:
+        text = self._render([self.item(position) for position in positions])
+        for step in reversed(self.address.path):
+            text = f"[{text}]" if step == 0 else f"{{{json.dumps(step)}: {text}}}"
+        body.attributes[self.address.attribute] = text
+
+
+@dataclass(slots=True, eq=False)
+class JsonArray(_InText):
+    def item(self, position: int) -> str:
+        ends = self.outline.ends
+        start = (ends[position - 1] if position else 0) + len(self.outline.gaps[position])
+        return self.text[self.start + 1 + start : self.start + 1 + ends[position]]
+
+    def keep(self, body: Body, positions: Sequence[int]) -> None:
+        if len(positions) < len(self):
+            Found.keep(self, body, positions)
+
+    def describe(self, entry: ListLayout) -> None:
+        if len(entry.presence) > 1:
+            first, *between = self.outline.gaps
+            repeats = [(gap, len(list(run))) for gap, run in groupby(between)]
+            entry.spacing = [(first, 1), *repeats, (self._last_gap(), 1)]
+
+    def _last_gap(self) -> str:
+        return self.text[self.start + 1 + self.outline.end : self.end - 1]
+
+    def _render(self, items: Sequence[str], original: ListLayout | None = None) -> str:
+        if original and original.spacing:
+            gaps = chain.from_iterable(repeat(gap, count) for gap, count in original.spacing)
+            return "".join(["[", *chain.from_iterable(zip(gaps, [*items, "]"], strict=True))])
+        if not items:
+            return "[]"
+        first, between, *_ = *self.outline.gaps[:2], *("", ", ")[len(self) :]
+        return f"[{first}{between.join(items)}{self._last_gap()}]"
+
+
+@dataclass(slots=True, eq=False)
+class JsonSingle(_InText):
+    """A string or an object, as a list of one. Left out, it is an empty string or object."""
+
+    def item(self, position: int) -> str:
+        return self.text[self.start : self.end]
+
+    def _render(self, items: Sequence[str], original: ListLayout | None = None) -> str:
+        return items[0] if items else '""' if self.text[self.start] == '"' else "{}"
+
+
+def looks_like_json(text: str) -> bool:
+    return _CONTAINER.match(text) is not None
+
+
+def read(attribute: str, text: str, paths: Node, recall: Recall) -> list[Found]:
+    """The lists at `paths`. Raises ValueError or RecursionError unless all of the text is sound."""
+    walk = _Walk(attribute, text, recall)
+    try:
+        end = walk.value(_skip_space(text, 0), paths, ())
+    except IndexError:
+        raise ValueError("the JSON ends early") from None
+    if _skip_space(text, end) != len(text):
+        raise ValueError("text follows the JSON")
+    return walk.found
+
+
+def _skip_space(text: str, at: int) -> int:
+    return _SPACE.match(text, at).end()  # type: ignore[union-attr]
+
+
+class _Walk:
+    """One pass over a text. Each method takes the offset of a value, and returns the offset after it."""
+
+    def __init__(self, attribute: str, text: str, recall: Recall) -> None:
+        self.found: list[Found] = []
+        self._attribute, self._text, self._recall = attribute, text, recall
+
+    def value(self, at: int, node: Node | None, path: Path) -> int:
+        if node is not None:
+            opening = self._text[at]
+            if opening == "[":
+                if 0 in node.children and (node.part is None or self._is_batch(at)):
+                    return self._first_item(at, node.children[0], path)
+                if node.part:
+                    return self._array(at, node.part, path)
+            elif opening in '"{' and node.part and node.takes_single:
+                return self._single(at, node.part, path)
+            elif opening == "{" and node.children:
+                return self._object(at, node, path)
+        return self._parse(at)[1]
+
+    def _parse(self, at: int) -> tuple[Any, int, bytes]:
+        value, end = _decode(self._text, at)
+        # Encoding also proves that OTLP can send it.
+        content = self._text[at:end].encode()
+        if end - at > 2 * _MAX_DEPTH and not isinstance(value, str):
+            _check_depth(value)
+        return value, end, content
+
+    def _gap(self, at: int, closing: str, first: bool) -> str | None:
+        """What stands before the next item or member, or None if there is none."""
+        gap: str = _GAP.match(self._text, at)[0]  # type: ignore[index]
+        closed = self._text[at + len(gap)] == closing
+        if ("," in gap) == (first or closed):
+            raise ValueError("a comma is missing or out of place")
+        return None if closed else gap
+
+    def _is_batch(self, at: int) -> bool:
+        """An array of arrays is a batch of histories, unless those are (role, text) pairs."""
+        match = _BATCH.match(self._text, at)
+        return match is not None and named_role(match[1]) == OPAQUE
+
+    def _object(self, start: int, node: Node, path: Path) -> int:
+        at, seen = start + 1, set()
+        while (gap := self._gap(at, "}", at == start + 1)) is not None:
+            member = _NAME.match(self._text, at + len(gap))
+            if member is None:
+                raise ValueError("a member has no name")
+            name = member[1][1:-1]
+            if "\\" in name or not name.isascii():
+                name = self._parse(member.start())[0]
+            inner = (*path, name)
+            if name in seen:
+                # Of two members with one name the last counts, as it does for a parser.
+                self.found = [found for found in self.found if found.address.path[: len(inner)] != inner]
+            seen.add(name)
+            at = self.value(member.end(), node.member(name), inner)
+        return _skip_space(self._text, at) + 1
+
+    def _first_item(self, start: int, node: Node, path: Path) -> int:
+        at = start + 1
+        while (gap := self._gap(at, "]", at == start + 1)) is not None:
+            at = self.value(at + len(gap), node if at == start + 1 else None, (*path, 0))
+        return _skip_space(self._text, at) + 1
+
+    def _array(self, start: int, part: Part, path: Path) -> int:
+        text, inside, address = self._text, start + 1, Address(CODEC, self._attribute, path)
+
+        def stretch(begin: int, end: int) -> tuple[bytes]:
+            return (text[inside + begin : inside + end].encode(),)
+
+        builder = OutlineBuilder(self._recall(address), stretch)
+        outline = builder.outline
+        at = inside + outline.end
+        while (gap := self._gap(at, "]", at == inside)) is not None:
+            value, at, content = self._parse(at + len(gap))
+            builder.add(content, role_of(value) if part is Part.HISTORY else OPAQUE)
+            outline.ends.append(at - inside)
+            outline.gaps.append(sys.intern(gap))
+        end = _skip_space(text, at) + 1
+        self.found.append(JsonArray(address, part, builder.finish(stretch), text, start, end))
+        return end
+
+    def _single(self, start: int, part: Part, path: Path) -> int:
+        value, end, content = self._parse(start)
+        builder = OutlineBuilder()
+        if value:
+            builder.add(content, OPAQUE)
+        address = Address(SINGLE_CODEC, self._attribute, path)
+        self.found.append(JsonSingle(address, part, builder.finish(), self._text, start, end))
+        return end
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        inner = chain.from_iterable(outer.values() if type(outer) is dict else outer for outer in level)
+        level = [value for value in inner if type(value) in (dict, list)]
+        if not level:
+            return
+    raise RecursionError("nested too deeply")

@@ -1,0 +1,36 @@
+"""Tell freshspan that a history was summarised or cut."""
+
+import time
+
+from openinference.semconv.trace import SpanAttributes
+from opentelemetry import context, trace
+
+from freshspan import pipeline
+
+
+def mark_compaction(session_id: str | None = None) -> None:
+    """Say that the history was just summarised or cut, so that the next call is exported whole.
+
+    The mark applies to the conversation of the current span, and is recorded there as an event. With
+    no current span it applies to the session of OpenInference's `using_session`, or else to the calls
+    that have neither session nor agent. With `session_id` it applies to every agent of that session.
+
+    Marks are optional: a history that changed beyond recognition is exported whole anyway.
+    """
+    now, span = time.time_ns(), trace.get_current_span()
+    if span.is_recording():
+        span.add_event(
+            "compaction", None if session_id is None else {SpanAttributes.SESSION_ID: session_id}, now
+        )
+    ambient_session = context.get_value(SpanAttributes.SESSION_ID)
+    # A pipeline may be added on another thread meanwhile, and copying the references is one step.
+    for reference in list(pipeline.live):
+        if (each := reference()) is None:
+            continue
+        try:
+            if session_id is None:
+                each.scopes.mark_current(span, ambient_session, now)
+            else:
+                each.scopes.mark_session(session_id, now)
+        except Exception as error:
+            each.problems.unexpected("a compaction mark was lost", error)

@@ -1,0 +1,57 @@
+"""The count of omitted messages inside `metadata`, which Phoenix shows beside them and copies to datasets."""
+
+import json
+import re
+from typing import Any
+
+from openinference.semconv.trace import SpanAttributes
+
+from freshspan.attributes import METADATA_HINT
+
+#: The values of `Layout.hint`.
+ABSENT, CREATED, JOINED = 0, 1, 2
+
+_KEY = SpanAttributes.METADATA
+_MEMBER = rf'"{METADATA_HINT}"\s*:\s*[0-9]+'
+# As `add` writes it, and wherever a backend that dumps the object again may have put it.
+_HINT = re.compile(rf"(?<=\{{){_MEMBER}(?:, ?)?|,\s*{_MEMBER}")
+
+
+def add(attributes: dict[str, Any], omitted: int) -> int:
+    """Add the hint, unless `metadata` is something other than an object without one."""
+    member = f'"{METADATA_HINT}": {omitted}'
+    if _KEY not in attributes:
+        attributes[_KEY] = f"{{{member}}}"
+        return CREATED
+    metadata = attributes[_KEY]
+    if isinstance(metadata, dict) and METADATA_HINT not in metadata:
+        attributes[_KEY] = {METADATA_HINT: omitted, **metadata}
+        return JOINED
+    if (
+        isinstance(metadata, str)
+        and METADATA_HINT not in metadata
+        and (parsed := _object(metadata)) is not None
+    ):
+        attributes[_KEY] = metadata.replace("{", f"{{{member}, " if parsed else f"{{{member}", 1)
+        return JOINED
+    return ABSENT
+
+
+def remove(attributes: dict[str, Any], how: int) -> None:
+    metadata = attributes.get(_KEY)
+    if how == ABSENT or not isinstance(metadata, str | dict):
+        return
+    if isinstance(metadata, str):
+        attributes[_KEY] = _HINT.sub("", metadata, count=1)
+    else:
+        attributes[_KEY] = {key: value for key, value in metadata.items() if key != METADATA_HINT}
+    if how == CREATED and attributes[_KEY] in ("{}", {}):
+        del attributes[_KEY]
+
+
+def _object(text: str) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

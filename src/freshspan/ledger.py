@@ -1,0 +1,93 @@
+"""A ledger numbers the messages of one conversation, and knows which have been delivered.
+
+The invariants on which `restore` rests:
+
+- Within a ledger and a list, a number always means the same item.
+- A number is owed from the moment that it is given until a request that carries it has succeeded.
+- A span leaves out only items that are not owed, or that its own request carries.
+"""
+
+import base64
+import os
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import cast
+
+from freshspan.layout import Address
+from freshspan.outline import Outline
+from freshspan.roles import INSTRUCTION
+
+# Bytes of memory, rounded up from what benchmarks/state.py measures.
+_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES = 1400, 1500, 130, 150
+
+
+@dataclass(slots=True, eq=False)
+class Numbering:
+    """The entries of one list."""
+
+    #: The list as the latest call had it.
+    latest: Outline
+    numbers: dict[int, int] = field(default_factory=dict)
+    owed: set[int] = field(default_factory=set)
+
+    def enter(self, outline: Outline) -> list[int]:
+        """The number of each item. New ones get the next numbers, and are owed."""
+        numbers = list(map(self.numbers.get, outline.keys))
+        position = -1
+        for _ in range(numbers.count(None)):
+            position = numbers.index(None, position + 1)
+            number = numbers[position] = len(self.numbers)
+            self.owed.add(number)
+            self.numbers[outline.keys[position]] = number
+        self.latest = outline
+        return cast(list[int], numbers)
+
+
+def _new_id() -> str:
+    # Mostly letters: a long run of digits would be taken for a card number by redactors.
+    return base64.b32encode(os.urandom(10)).decode().lower()
+
+
+@dataclass(slots=True, eq=False)
+class Ledger:
+    owner: bytes
+    #: When its first call began, by the clock of spans and marks.
+    opened_at: int
+    #: When it was made and last used, by the clock of eviction.
+    born: float
+    used: float
+    id: str = field(default_factory=_new_id)
+    calls: int = 0
+    #: The history of the latest call, in the form by which the next one is judged.
+    latest: Outline = field(default_factory=Outline)
+    lists: dict[Address, Numbering] = field(default_factory=dict)
+
+    def numbering(self, address: Address) -> Numbering:
+        if address not in self.lists:
+            self.lists[address] = Numbering(Outline())
+        return self.lists[address]
+
+    def shared_with(self, keys: set[int], *, with_last: bool) -> int:
+        """How many of the latest call's messages a call with these keys shares; 0 unless it continues."""
+        said, sizes = conversation(self.latest)
+        if with_last and self.latest.keys[-1] not in keys:
+            return 0
+        shared = len(keys.intersection(said))
+        if 2 * shared >= len(said) or 2 * sum(compress(sizes, map(keys.__contains__, said))) >= sum(sizes):
+            return shared
+        return 0
+
+    def memory(self) -> int:
+        return _LEDGER_BYTES + sum(
+            _LIST_BYTES + _ENTRY_BYTES * len(entries.numbers) + _OUTLINED_BYTES * len(entries.latest)
+            for entries in self.lists.values()
+        )
+
+
+def conversation(history: Outline) -> tuple[list[int], list[int]]:
+    """The keys and sizes of the messages that are not instructions; of all, if there are no others."""
+    rest = history.roles.lstrip(INSTRUCTION) or history.roles.lower()
+    if INSTRUCTION not in rest:
+        return history.keys[-len(rest) :], history.sizes[-len(rest) :]
+    said = [role != INSTRUCTION for role in history.roles]
+    return list(compress(history.keys, said)), list(compress(history.sizes, said))

@@ -1,0 +1,65 @@
+"""OpenTelemetry metrics, summed over the process.
+
+Export only adds to plain integers. The instruments are observable ones, so nothing else happens until
+a meter provider asks.
+"""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Sized
+from dataclasses import dataclass
+from functools import cache
+
+from opentelemetry.metrics import CallbackOptions, Meter, Observation, get_meter
+
+
+@dataclass
+class Totals:
+    bytes_before: int = 0
+    bytes_after: int = 0
+    fresh: int = 0
+    stale: int = 0
+    unread: int = 0
+    failed_requests: int = 0
+    evicted: int = 0
+
+
+totals = Totals()
+#: Whatever holds ledgers, with their count as its length.
+stores: "weakref.WeakSet[Sized]" = weakref.WeakSet()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: vars(totals).update(vars(Totals())))
+
+
+@cache
+def publish() -> None:
+    """Offer the metrics, once, to the global meter provider. It may be set later."""
+    observe(get_meter("freshspan"))
+
+
+def observe(meter: Meter) -> None:
+    def counter(name: str, unit: str, description: str, read: Callable[[], Iterable[Observation]]) -> None:
+        def callback(_: CallbackOptions) -> Iterable[Observation]:
+            return read()
+
+        meter.create_observable_counter(f"freshspan.{name}", [callback], unit, description)
+
+    def total(field: str) -> Callable[[], Iterable[Observation]]:
+        return lambda: [Observation(getattr(totals, field))]
+
+    def spans() -> Iterable[Observation]:
+        return [Observation(getattr(totals, kind), {"freshness": kind}) for kind in ("fresh", "stale")]
+
+    counter("bytes.before", "By", "Estimated OTLP size of the spans as they came", total("bytes_before"))
+    counter("bytes.after", "By", "Estimated OTLP size of the spans as they were sent", total("bytes_after"))
+    counter("spans.bounded", "{span}", "Spans that held a history, by freshness", spans)
+    counter("spans.unread", "{span}", "Spans with a list that passed through unread", total("unread"))
+    counter("requests.failed", "{request}", "Requests that were not delivered", total("failed_requests"))
+    counter("ledgers.evicted", "{ledger}", "Ledgers forgotten for memory or idleness", total("evicted"))
+    meter.create_observable_up_down_counter(
+        "freshspan.ledgers.held",
+        [lambda _: [Observation(sum(map(len, list(stores))))]],
+        "{ledger}",
+        "Ledgers in memory",
+    )

@@ -1,0 +1,147 @@
+"""All the ledgers of one exporter, under a cap on memory, idleness and age."""
+
+import threading
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from freshspan import metrics
+from freshspan.codecs import Found
+from freshspan.codecs.base import Recall, recall_nothing
+from freshspan.ledger import Ledger, Numbering
+from freshspan.outline import Outline
+from freshspan.owners import Owner
+from freshspan.scopes import Place, Scope
+
+#: Seconds, from any origin.
+Clock = Callable[[], float]
+
+MAX_IDLE_SECONDS = 60 * 60
+#: Backends expire old traces, and with them the start of a ledger that never ends.
+MAX_AGE_SECONDS = 24 * 60 * 60
+
+
+class Numbered(NamedTuple):
+    """A list, entered in a ledger."""
+
+    found: Found
+    numbering: Numbering
+    numbers: list[int]
+
+
+class Admission(NamedTuple):
+    ledger: Ledger
+    call: int
+    lists: list[Numbered]
+
+
+class _Held(NamedTuple):
+    memory: int
+    #: The serial of the agent with which the ledger ends, if any.
+    agent: int | None
+
+
+class Store:
+    def __init__(self, max_bytes: int, clock: Clock) -> None:
+        self._max_bytes, self._clock = max_bytes, clock
+        # Re-entrant, because the garbage collector can end a span, and so export one, at any point.
+        self._lock = threading.RLock()
+        self._owners: dict[bytes, Owner] = {}
+        #: Least recently used first.
+        self._held: OrderedDict[Ledger, _Held] = OrderedDict()
+        self._agents: dict[int, tuple[weakref.ref[Scope], set[Ledger]]] = {}
+        self._ended_agents: deque[int] = deque()
+        self.memory = 0
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def recall(self, owner: bytes) -> Recall:
+        known = self._owners.get(owner)
+        return known.recall if known else recall_nothing
+
+    def admit(self, place: Place, began: int, history: Outline | None, lists: Sequence[Found]) -> Admission:
+        """Enter a call in the ledger that its history continues, or in a new one.
+
+        With no `history` to judge by, as under the lossy window, any open ledger of the owner will do.
+        """
+        with self._lock:
+            self.tidy()
+            now = self._clock()
+            owner = self._owners.get(place.owner) or Owner()
+
+            def is_open(ledger: Ledger) -> bool:
+                return place.epoch.holds(ledger.opened_at) and now - ledger.born <= MAX_AGE_SECONDS
+
+            if history is None:
+                ledger = next(filter(is_open, owner.recent), None)
+            else:
+                ledger = owner.find(history, is_open, with_last=place.is_root)
+            ledger = ledger or Ledger(place.owner, began, now, now)
+            owner.use(ledger)
+            self._owners[place.owner] = owner
+            ledger.used, ledger.latest = now, history or ledger.latest
+            ledger.calls += 1
+            admission = Admission(ledger, ledger.calls, _enter(ledger, lists))
+            self._hold(ledger, place.agent)
+            return admission
+
+    def extend(self, admission: Admission, lists: Sequence[Found]) -> Admission:
+        """The same call, entered with these lists instead."""
+        with self._lock:
+            extended = admission._replace(lists=_enter(admission.ledger, lists))
+            if admission.ledger in self._held:
+                self._hold(admission.ledger, None)
+            return extended
+
+    def release(self, agent: Scope) -> None:
+        """Have the next `tidy` forget the ledgers that an agent owns."""
+        self._ended_agents.append(agent.serial)
+
+    def tidy(self) -> None:
+        with self._lock:
+            while self._ended_agents:
+                _, ledgers = self._agents.get(self._ended_agents.popleft(), (None, ()))
+                for ledger in list(ledgers):
+                    self._drop(ledger)
+            idle_before = self._clock() - MAX_IDLE_SECONDS
+            self._evict_while(lambda ledger: ledger.used < idle_before)
+
+    def _hold(self, ledger: Ledger, agent: Scope | None) -> None:
+        before = self._held.pop(ledger, _Held(0, agent.serial if agent else None))
+        after = self._held[ledger] = _Held(ledger.memory(), before.agent)
+        self.memory += after.memory - before.memory
+        if agent:
+            if agent.serial not in self._agents:
+                # For an agent that is never exported: it did not end, or fell out of a full queue.
+                ended, serial = self._ended_agents, agent.serial
+                self._agents[serial] = (weakref.ref(agent, lambda _: ended.append(serial)), set())
+            self._agents[agent.serial][1].add(ledger)
+        self._evict_while(lambda _: self.memory > self._max_bytes)
+
+    def _evict_while(self, is_due: Callable[[Ledger], bool]) -> None:
+        while self._held and is_due(oldest := next(iter(self._held))):
+            self._drop(oldest)
+            metrics.totals.evicted += 1
+
+    def _drop(self, ledger: Ledger) -> None:
+        held = self._held.pop(ledger)
+        self.memory -= held.memory
+        owner = self._owners[ledger.owner]
+        owner.remove(ledger)
+        if not owner:
+            del self._owners[ledger.owner]
+        if held.agent is not None:
+            _, ledgers = self._agents[held.agent]
+            ledgers.remove(ledger)
+            if not ledgers:
+                del self._agents[held.agent]
+
+
+def _enter(ledger: Ledger, lists: Sequence[Found]) -> list[Numbered]:
+    entered = []
+    for found in lists:
+        numbering = ledger.numbering(found.address)
+        entered.append(Numbered(found, numbering, numbering.enter(found.outline)))
+    return entered
