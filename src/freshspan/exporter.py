@@ -33,7 +33,8 @@ class FreshnessSpanExporter(SpanExporter):
         inherited = {}
         if isinstance(exporter, FreshnessSpanExporter):
             # Two in a row would each split requests, and the outer one would misjudge what arrived.
-            exporter, inherited = exporter._pipeline.exporter, asdict(exporter._pipeline.options)
+            inherited = asdict(exporter._pipeline.options)
+            exporter = exporter._pipeline.exporter
         self._pipeline = Pipeline(exporter, Options.resolve(inherited | options))
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:

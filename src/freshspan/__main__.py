@@ -1,0 +1,3 @@
+from freshspan.cli import main
+
+main(prog_name="freshspan")
