@@ -1,0 +1,139 @@
+"""Read one message, or one tool definition, whichever provider or framework wrote it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from freshspan import frameworks, roles
+from freshspan.prompts.model import Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
+from freshspan.prompts.parts import read_call, read_part, read_parts, read_result
+from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, nested, parsed, word
+
+UNKNOWN = "unknown"
+_ROLES = {
+    roles.INSTRUCTION: "system",
+    roles.USER: "user",
+    roles.ASSISTANT: "assistant",
+    roles.TOOL: "tool",
+    roles.OPAQUE: UNKNOWN,
+}
+_CONTENT = ("contents", "content", "parts", "blocks")
+_SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
+
+
+def read_message(value: Any, size: int = 0) -> Message:
+    """Read a message given as parsed JSON or as a structured value. Nothing makes it fail."""
+    return Message(*_read(value), value, size)
+
+
+def read_fields(fields: Mapping[str, Any], size: int = 0) -> Message:
+    """Read a message given as flat attributes, or as those of an event."""
+    message = nested(fields.items())
+    if isinstance(first(message, "message"), Mapping) and "role" not in message:
+        return Message(*_read(message["message"]), fields, size)
+    body = parsed(fields.get("gen_ai.event.content"))
+    if isinstance(body, Mapping):
+        message = {"role": fields.get("role"), **body}
+    return Message(*_read(with_parsed_content(message)), fields, size)
+
+
+def with_parsed_content(message: Any) -> Any:
+    """Attributes cannot nest, so instrumentors write a list of parts into one as JSON text."""
+    if not isinstance(message, Mapping):
+        return message
+    content = parsed(message.get("content"))
+    if isinstance(content, list) and content and all(isinstance(each, dict) for each in content):
+        wanted = ToolResult if message.get("role") == "tool" else Text | ToolCall | ToolResult
+        parts = read_parts(content)
+        if any(isinstance(part, wanted) for part in parts) or all("image_url" in each for each in content):
+            return {**message, "content": content}
+    return message
+
+
+def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
+    role = _ROLES[roles.role_of(value)]
+    if not isinstance(value, Mapping):
+        return role, read_parts(as_text(value) if role == UNKNOWN else value[1]), ""
+    value = _unwrapped(value)
+    if word(value, "role").lower() == "developer":
+        role = "developer"
+
+    parts = (read_part(value),) if "role" not in value and _is_item(value) else _parts(value, role)
+    if any(isinstance(part, ToolResult) for part in parts) and role != "assistant":
+        role = "tool"
+    elif role == UNKNOWN and "role" not in value:
+        # Gemini's default role is the user's. Items of the Responses API with no role are the model's.
+        role = "user" if "parts" in value else "assistant" if _is_item(value) else role
+    if role == UNKNOWN and not parts:
+        parts = (Other("", as_text(value)),)
+    return role, parts, word(value, "name") if role != "tool" and not _is_item(value) else ""
+
+
+def _unwrapped(value: Mapping[str, Any]) -> Mapping[str, Any]:
+    for _ in range(MAX_DEPTH):
+        inner = first(value, *frameworks.MESSAGE_WRAPPERS)
+        if not isinstance(inner, Mapping) or first(value, *_CONTENT) is not None:
+            break
+        value = inner
+    return value
+
+
+def _is_item(value: Mapping[str, Any]) -> bool:
+    """Whether this is a part that stands in a history by itself, as in the Responses API."""
+    kind = word(value, "type")
+    return (
+        kind in ("reasoning", "compaction", "item_reference")
+        or kind.startswith("mcp_")
+        or (kind.endswith((frameworks.CALL_TYPE_SUFFIX, frameworks.RESULT_TYPE_SUFFIX)))
+    )
+
+
+def _parts(message: Mapping[str, Any], role: str) -> tuple[Part, ...]:
+    content = first(message, *_CONTENT, "text", "message")
+    parts = list(read_parts(content))
+    if "contents" in message and not any(isinstance(part, Text) for part in parts):
+        parts += read_parts(message.get("content"))
+    extra = first(message, "additional_kwargs")
+    answers = first(message, "tool_call_id") or first(extra, "tool_call_id")
+    if (role == "tool" or answers) and not any(isinstance(part, ToolResult) for part in parts):
+        if "contents" in message:
+            return (ToolResult(word(message, "tool_call_id"), word(message, "name"), tuple(parts)),)
+        return (read_result({**message, "content": content, "tool_call_id": answers}),)
+
+    if thought := word(message, "reasoning_content", "reasoning") or word(extra, "reasoning_content"):
+        parts.insert(0, Reasoning(thought))
+    parts += read_parts(word(message, "refusal"))
+    # LangChain and OpenInference write a call twice: among the parts, and in a list of calls.
+    known = {part.id or part for part in parts if isinstance(part, ToolCall)}
+    parts += [call for call in _calls(message) or _calls(extra) if (call.id or call) not in known]
+    return tuple(parts)
+
+
+def _calls(message: Any) -> list[ToolCall]:
+    listed = items(parsed(first(message, "tool_calls", "toolCalls", "function_call")))
+    if name := word(message, "function_call_name"):
+        listed.append({"name": name, "arguments": message.get("function_call_arguments_json")})
+    return [read_call(parsed(each)) for each in listed]
+
+
+def read_instructions(content: Any, size: int) -> Message:
+    """Instructions held outside the history: a text, parts, or (Gemini) a message."""
+    inner = first(content, "parts")
+    return Message("system", read_parts(content if inner is None else inner), "", content, size)
+
+
+def read_tools(value: Any, size: int) -> list[Tool]:
+    """The tools of one entry in a list of tools. Gemini puts several in one."""
+    entry = parsed(first(value, "tool.json_schema") or value)
+    declared = items(first(entry, "function_declarations", "functionDeclarations")) or [entry]
+    return [_tool(each, size // len(declared)) for each in declared]
+
+
+def _tool(value: Any, size: int) -> Tool:
+    function = first(value, "function", "toolSpec", "custom") or value
+    schema = parsed(first(function, *_SCHEMAS))
+    name = word(function, "name") or word(value, "type")
+    if not name:
+        name = ", ".join(value) if isinstance(value, Mapping) else as_text(value)
+    elif schema is None and word(value, "type") in ("", "function"):
+        schema = {"type": "object", "properties": {}}
+    return Tool(name, word(function, "description"), first(schema, "json") or schema, value, size)

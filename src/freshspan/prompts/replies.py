@@ -1,0 +1,55 @@
+"""Read what a model call answered."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from opentelemetry.sdk.trace import Event
+
+from freshspan.prompts.messages import read_message, with_parsed_content
+from freshspan.prompts.model import Message
+from freshspan.prompts.values import first, items, parsed, under
+
+
+def read_reply(attributes: Mapping[str, Any], events: Sequence[Event], response: Any) -> Message | None:
+    """The reply as one message; of several choices, the first. `response` is the parsed `output.value`."""
+    forms = (
+        _in_response(response),
+        items(parsed(attributes.get("gen_ai.output.messages")))[:1],
+        items(under(attributes, "llm.output_messages")),
+        [with_parsed_content(each) for each in items(under(attributes, "gen_ai.completion"))[:1]],
+        [_in_event(event) for event in events if event.name == "gen_ai.choice"][:1],
+        [{"content": response}] if isinstance(response, str) else [],
+    )
+    for values in forms:
+        messages = [read_message(_from_assistant(value)) for value in values]
+        if parts := tuple(part for message in messages for part in message.parts):
+            return Message("assistant", parts, value=values[0] if len(values) == 1 else values)
+    return None
+
+
+def _from_assistant(value: Any) -> Any:
+    bare = isinstance(value, Mapping) and first(value, "role", "type", "message", "kwargs") is None
+    return {**value, "role": "assistant"} if bare else value
+
+
+def _in_response(response: Any) -> list[Any]:
+    """The reply in a provider's own response."""
+    if choices := items(first(response, "choices")):
+        return items(first(choices[0], "message")) or [{"content": first(choices[0], "text")}]
+    if candidates := items(first(response, "candidates")):
+        return items(first(candidates[0], "content"))
+    if generations := items(first(response, "generations")):
+        return [
+            first(each, "message") or {"content": first(each, "text")} for each in items(generations[0])[:1]
+        ]
+    if first(response, "object") == "response":
+        return items(response.get("output"))
+    return [response] if first(response, "role") in ("assistant", "model") else []
+
+
+def _in_event(event: Event) -> Any:
+    fields = parsed(first(event.attributes, "gen_ai.event.content")) or event.attributes
+    message = first(fields, "message")
+    if isinstance(parsed(message), Mapping) and first(parsed(message), "role", "content", "tool_calls"):
+        return parsed(message)
+    return with_parsed_content(fields if message is None else {"content": message})

@@ -1,0 +1,180 @@
+"""Read a model call's span, choosing among the forms in which it holds the same prompt."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import Any
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan import _sdk, frameworks, roles
+from freshspan.codecs import Found, events, find_lists, flat
+from freshspan.kinds import Kind, kind_of
+from freshspan.layout import Address
+from freshspan.prompts.messages import read_fields, read_instructions, read_message, read_tools
+from freshspan.prompts.model import Message, Prompt, Text, Tokens, Tool
+from freshspan.prompts.replies import read_reply
+from freshspan.prompts.values import as_text, first, items, parsed, under, word
+
+_MODEL = ("gen_ai.request.model", "llm.request.model_name", "llm.model_name", "gen_ai.response.model")
+_TOKENS = (
+    ("llm.token_count.prompt", "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+    ("llm.token_count.completion", "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+    (
+        "llm.token_count.prompt_details.cache_read",
+        "gen_ai.usage.cache_read.input_tokens",
+        "gen_ai.usage.cache_read_input_tokens",
+    ),
+    (
+        "llm.token_count.prompt_details.cache_write",
+        "gen_ai.usage.cache_creation.input_tokens",
+        "gen_ai.usage.cache_creation_input_tokens",
+    ),
+)
+_TOOLS = ("tools", "functions")
+_INSTRUCTIONS = ("instructions", "system", "system_instruction", "systemInstruction", "system_prompt")
+_REQUESTS = ("input.value", "gcp.vertex.agent.llm_request", "gen_ai.prompt")
+
+
+def is_model_call(span: ReadableSpan) -> bool:
+    return kind_of(_sdk.attributes_of(span)) is Kind.CALL
+
+
+def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda address: False) -> Prompt:
+    """Read the prompt and the reply that are on a span. Restore a bounded span first.
+
+    The request's own messages are preferred to the flat ones, which an instrumentor derives from them.
+    A form of the history for which `lacks` is true is read only if there is no other.
+    """
+    span_events = _sdk.events_of(span)
+    kind = Kind.CALL if is_model_call(span) else Kind.OTHER
+    reading = find_lists(_sdk.attributes_of(span), span_events, kind)
+    attributes = reading.attributes
+    forms = _by_merit(reading.histories)
+    history = next((form for form in forms if not lacks(form.address)), forms[0] if forms else None)
+    request = _request(attributes, history)
+    settings = parsed(attributes.get("llm.invocation_parameters"))
+    response = parsed(attributes.get("output.value"))
+
+    messages = _messages(history) if history else _lone_prompt(attributes, request)
+    instructions: Sequence[Message] = ()
+    if not (
+        history and history.address.codec == flat.CODEC and history.outline.roles[0] == roles.INSTRUCTION
+    ):
+        instructions = _instructions(attributes, request, reading.histories, messages)
+    return Prompt(
+        messages=tuple(messages),
+        instructions=tuple(instructions),
+        tools=tuple(_tools(reading.lists, attributes, request, settings)),
+        reply=read_reply(attributes, span_events, response),
+        model=word(attributes, *_MODEL) or word(request, "model"),
+        tokens=Tokens(*(_count(first(attributes, *keys)) for keys in _TOKENS)),
+        parameters=_parameters(attributes, settings),
+        address=history.address if history else None,
+        response_id=word(attributes, "gen_ai.response.id") or word(response, "id", "response_id"),
+        previous_response_id=word(request, "previous_response_id") or word(settings, "previous_response_id"),
+    )
+
+
+def _by_merit(forms: Sequence[Found]) -> list[Found]:
+    """First the forms whose roles can be read, then those with the most questions, and the flat one last."""
+
+    def merit(form: Found) -> tuple[bool, int, bool]:
+        letters = form.outline.roles
+        readable = 2 * letters.count(roles.OPAQUE) < len(letters)
+        # A raw list may be only a part of the prompt: Cohere's `chat_history` lacks the latest question.
+        short = form.address.path[-1:] == ("chat_history",)
+        return readable, not short, form.address.codec != flat.CODEC
+
+    return sorted(forms, key=merit, reverse=True)
+
+
+def _messages(history: Found, stop: int | None = None) -> list[Message]:
+    read = read_fields if history.address.codec in (flat.CODEC, events.CODEC) else read_message
+    return [read(_value(history, at), size) for at, size in enumerate(history.outline.sizes[:stop])]
+
+
+def _value(found: Found, position: int) -> Any:
+    try:
+        return found.value(position)
+    except ValueError:
+        # A number of more digits than Python converts.
+        return found.item(position)
+
+
+def _request(attributes: Mapping[str, Any], history: Found | None) -> Any:
+    """The object that holds the request's history, instructions and tools."""
+    request = parsed(first(attributes, *_REQUESTS))
+    if history and history.address.attribute in _REQUESTS:
+        request, path = parsed(attributes[history.address.attribute]), history.address.path
+        for step in path[: -2 if path[-1:] == (0,) else -1]:
+            request = first(request, step) if isinstance(step, str) else next(iter(items(request)), None)
+    return request
+
+
+def _lone_prompt(attributes: Mapping[str, Any], request: Any) -> list[Message]:
+    """The prompt of a call that takes a text and no messages."""
+    prompts = items(attributes.get("llm.prompts")) or [
+        first(first(each, "prompt"), "text") for each in items(under(attributes, "llm.prompts"))
+    ]
+    text = prompts[0] if prompts else first(request, "prompt", "input", "contents") or request
+    # Text that opens like JSON is a request that a length limit has cut.
+    if not isinstance(text, str) or not text or (text is request and text[0] in "{["):
+        return []
+    return [Message("user", (Text(text),), value=text, size=_size(text))]
+
+
+def _instructions(
+    attributes: Mapping[str, Any], request: Any, forms: Sequence[Found], messages: Sequence[Message]
+) -> list[Message]:
+    opening = list(takewhile(lambda message: message.is_instruction, messages))
+    held = (
+        parsed(attributes.get("gen_ai.system_instructions"))
+        or first(request, *_INSTRUCTIONS)
+        or first(first(request, "config"), *_INSTRUCTIONS)
+    )
+    if held:
+        found = [read_instructions(held, _size(held))]
+    else:
+        # The Agents SDK records its instructions in the flat list only.
+        leading = (
+            _messages(form, len(form) - len(form.outline.roles.lstrip(roles.INSTRUCTION)))
+            for form in forms
+            if form.address.codec == flat.CODEC
+        )
+        found = next(leading, [])
+        found = found[: max(len(found) - len(opening), 0)]
+    return [each for each in found if each.parts and each.text not in [known.text for known in opening]]
+
+
+def _tools(lists: Sequence[Found], attributes: Mapping[str, Any], request: Any, settings: Any) -> list[Tool]:
+    entries = (
+        items(first(request, *_TOOLS))
+        or items(parsed(attributes.get("gen_ai.tool.definitions")))
+        or [
+            found.value(position)
+            for found in lists
+            if found.address.codec == flat.CODEC and found.part is frameworks.Part.SHOWN
+            for position in range(len(found))
+        ]
+        or items(first(settings, *_TOOLS))
+        or items(first(first(request, "config", "toolConfig"), *_TOOLS))
+    )
+    return [tool for entry in entries for tool in read_tools(entry, _size(entry))]
+
+
+def _parameters(attributes: Mapping[str, Any], settings: Any) -> dict[str, Any]:
+    found = settings if isinstance(settings, Mapping) else under(attributes, "gen_ai.request")
+    held_elsewhere = ("model", "messages", *_TOOLS, *_INSTRUCTIONS)
+    return {k: v for k, v in found.items() if k not in held_elsewhere} if isinstance(found, Mapping) else {}
+
+
+def _size(value: Any) -> int:
+    return len(as_text(value).encode(errors="replace"))
+
+
+def _count(value: Any) -> int | None:
+    """Zipkin stores a count as text, and a dataframe as a float."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(float(value))
+    return None
