@@ -5,10 +5,10 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry.attributes import BoundedAttributes
-from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
 from opentelemetry.sdk.util import BoundedList
 from opentelemetry.trace import SpanContext
@@ -150,6 +150,8 @@ def _recover_start_attributes(span: Any) -> None:
 
 
 def exporter_of(processor: StockProcessor) -> SpanExporter:
+    if isinstance(processor, BatchSpanProcessor):
+        return cast(SpanExporter, processor._batch_processor._exporter)
     return processor.span_exporter
 
 
@@ -159,3 +161,21 @@ def replace_exporter(processor: StockProcessor, exporter: SpanExporter) -> None:
         vars(processor._batch_processor)["_exporter"] = exporter
     else:
         processor.span_exporter = exporter
+
+
+# The processors of a provider
+
+
+def root_processor(provider: TracerProvider) -> SpanProcessor:
+    """The one processor that a provider's spans report to. It calls those that were added."""
+    return provider._active_span_processor
+
+
+def root_processor_of(span: object) -> SpanProcessor | None:
+    """The root processor of a live span's provider."""
+    return getattr(span, "_span_processor", None)
+
+
+def stock_processors_in(root: SpanProcessor | None) -> list[StockProcessor]:
+    added = getattr(root, "_span_processors", (root,))
+    return [processor for processor in added if isinstance(processor, StockProcessor)]
