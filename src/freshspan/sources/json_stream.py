@@ -1,0 +1,158 @@
+"""The JSON documents of a text, with their line numbers, in little memory however large they are.
+
+A span's resource may stand after it in a document, so spans cannot be handed out as they are met.
+The arrays of a large document wait in a temporary file instead, and come back as iterators.
+"""
+
+import json
+import marshal
+import re
+from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+#: The members that lead from a document to its spans, in all formats.
+_ENVELOPE = frozenset(
+    {"result", "resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "batches", "data", "spans"}
+)
+#: How many characters are read ahead. A document within them is parsed in one go.
+_WINDOW = 1 << 21
+#: A value that the end of the buffer cuts (`-Infinity`, an escape) fails at most this far before it.
+_LONGEST_TOKEN = 16
+
+# Joining files leaves their byte order marks between documents.
+_SPACE = re.compile("[ \t\r\n\ufeff]*")
+_UNDECODED = re.compile("[\x00\udc80-\udcff]")
+_decode = json.JSONDecoder().raw_decode
+
+
+class BrokenJson(Exception):
+    def __init__(self, line: int, reason: str) -> None:
+        super().__init__(f"line {line}: {reason}")
+
+
+def documents(text: IO[str]) -> Iterator[tuple[int, Any]]:
+    """Each top-level value and the line it starts on. Use one up before asking for the next.
+
+    `text` must be opened with `errors="surrogateescape"`, so that bad bytes get a line number too.
+    """
+    cursor = _Cursor(text)
+    while cursor.peek():
+        line = cursor.line()
+        try:
+            with SpooledTemporaryFile(4 * _WINDOW) as file:
+                try:
+                    document = cursor.value(grow=False)
+                except _TooLarge:
+                    spool = _Spool(cursor, file)
+                    document = spool.revive(spool.read())
+                yield line, document
+        except json.JSONDecodeError as error:
+            at = cursor.line(error.pos)
+            place = f", noticed on line {at}" if at != line else ""
+            raise BrokenJson(line, f"not valid JSON ({error.msg.removesuffix(' at')}{place})") from None
+        except (RecursionError, ValueError):
+            raise BrokenJson(line, "a value is nested too deeply, or a number is too long") from None
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Cursor:
+    def __init__(self, text: IO[str]) -> None:
+        self._text, self._buffer, self._ended = text, "", False
+        self._at = self._counted = 0
+        self._line = 1
+
+    def line(self, position: int | None = None) -> int:
+        position = self._at if position is None else position
+        self._line += self._buffer.count("\n", self._counted, position)
+        self._counted = position
+        return self._line
+
+    def _read(self, size: int) -> None:
+        self.line()
+        chunk = self._text.read(size)
+        self._buffer, self._ended = self._buffer[self._at :] + chunk, not chunk
+        self._at = self._counted = 0
+        if ("\x00" in chunk or not chunk.isascii()) and (bad := _UNDECODED.search(self._buffer)):
+            raise BrokenJson(
+                self.line(bad.start()), "not UTF-8 text (binary protobuf and UTF-16 are not read)"
+            )
+
+    def peek(self) -> str:
+        """The next character that is not white space; at the end, an empty string."""
+        while True:
+            self._at = _SPACE.match(self._buffer, self._at).end()  # type: ignore[union-attr]
+            if self._ended or len(self._buffer) - self._at >= _WINDOW:
+                return self._buffer[self._at : self._at + 1]
+            self._read(_WINDOW)
+
+    def expect(self, *characters: str) -> str:
+        found = self.peek()
+        if found not in characters:
+            raise json.JSONDecodeError(f"Expecting {' or '.join(characters)}", self._buffer, self._at)
+        self._at += 1
+        return found
+
+    def value(self, grow: bool = True) -> Any:
+        while True:
+            self.peek()
+            try:
+                value, self._at = _decode(self._buffer, self._at)
+                return value
+            except json.JSONDecodeError as error:
+                cut = error.msg.startswith("Unterminated") or error.pos >= len(self._buffer) - _LONGEST_TOKEN
+                if self._ended or not cut:
+                    raise
+            if not grow:
+                raise _TooLarge
+            self._read(len(self._buffer))
+
+    def entries(self, opening: str, closing: str) -> Iterator[None]:
+        """Step through an array or object. The caller reads one entry at each step."""
+        self.expect(opening)
+        if self.peek() == closing:
+            self.expect(closing)
+            return
+        yield
+        while self.expect(",", closing) == ",":
+            yield
+
+
+class _Spool:
+    """Reads an envelope. Each of its arrays becomes a tuple of offsets into `file`."""
+
+    def __init__(self, cursor: _Cursor, file: IO[bytes]) -> None:
+        self._cursor, self._file = cursor, file
+
+    def read(self, name: str = "") -> Any:
+        cursor = self._cursor
+        if cursor.peek() == "[":
+            item = cursor.value if name == "spans" else self.read
+            return tuple(self._store(item()) for _ in cursor.entries("[", "]"))
+        if cursor.peek() != "{":
+            return cursor.value()
+        members = {}
+        for _ in cursor.entries("{", "}"):
+            name = str(cursor.value())
+            cursor.expect(":")
+            members[name] = self.read(name) if name in _ENVELOPE else cursor.value()
+        return members
+
+    def _store(self, item: Any) -> int:
+        offset, data = self._file.tell(), marshal.dumps(item)
+        self._file.write(len(data).to_bytes(8, "big") + data)
+        return offset
+
+    def _load(self, offset: int) -> Any:
+        self._file.seek(offset)
+        return self.revive(marshal.loads(self._file.read(int.from_bytes(self._file.read(8), "big"))))
+
+    def revive(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return map(self._load, value)
+        if isinstance(value, dict):
+            value.update({name: self.revive(value[name]) for name in _ENVELOPE.intersection(value)})
+        return value

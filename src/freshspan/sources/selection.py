@@ -1,0 +1,110 @@
+"""Which spans a user asked for, and which others it takes to restore them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan import _sdk
+from freshspan.attributes import LEDGER
+from freshspan.frameworks import SESSION_KEYS
+from freshspan.sources import fields
+from freshspan.sources.errors import SourceError
+
+#: A trace id and a span id.
+Key = tuple[int, int]
+
+
+def key_of(span: ReadableSpan) -> Key:
+    return span.context.trace_id, span.context.span_id
+
+
+def ledger_of(span: ReadableSpan) -> str | None:
+    ledger = _sdk.attributes_of(span).get(LEDGER)
+    return None if ledger is None else str(ledger)
+
+
+@dataclass
+class Picked:
+    """The spans that a selection matched, and their ledgers."""
+
+    keys: set[Key] = field(default_factory=set)
+    ledgers: set[str] = field(default_factory=set)
+
+    def needs(self, span: ReadableSpan) -> bool:
+        return key_of(span) in self.keys or ledger_of(span) in self.ledgers
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A span matches if it has one of the values of each field that has any. An empty one is false."""
+
+    span_ids: frozenset[int] = frozenset()
+    trace_ids: frozenset[int] = frozenset()
+    sessions: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls,
+        span: str | Iterable[str] = (),
+        trace: str | Iterable[str] = (),
+        session: str | Iterable[str] = (),
+    ) -> "Selection":
+        """From ids in hexadecimal. Raises ValueError for one that is not."""
+        return cls(
+            frozenset(fields.parse_id(each.strip(), fields.SPAN_ID_BYTES) for each in _several(span)),
+            frozenset(fields.parse_id(each.strip(), fields.TRACE_ID_BYTES) for each in _several(trace)),
+            frozenset(map(str, _several(session))),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.span_ids or self.trace_ids or self.sessions)
+
+    def pick(self, spans: Iterable[ReadableSpan], where: str) -> Picked:
+        """Go through `spans` once, keeping none. Raises `SourceError` if a value matches no span."""
+        family: dict[Key, tuple[int, str | None]] = {}
+        candidates: list[tuple[Key, str | None]] = []
+        for span in spans:
+            trace_id, span_id = key = key_of(span)
+            if self.trace_ids and trace_id not in self.trace_ids:
+                continue
+            if self.sessions:
+                family[key] = (span.parent.span_id if span.parent else 0, _own_session(span))
+            if not self.span_ids or span_id in self.span_ids:
+                candidates.append((key, ledger_of(span)))
+
+        picked, sessions = Picked(), set()
+        for key, ledger in candidates:
+            session = _inherited_session(key, family)
+            if not self.sessions or session in self.sessions:
+                sessions.add(session)
+                picked.keys.add(key)
+                picked.ledgers.update([ledger] if ledger else [])
+        absent = [
+            *(f"span {each:016x}" for each in self.span_ids.difference(key[1] for key in picked.keys)),
+            *(f"trace {each:032x}" for each in self.trace_ids.difference(key[0] for key in picked.keys)),
+            *(f"session {each}" for each in self.sessions - sessions),
+        ]
+        if absent:
+            raise SourceError(f"found no {', '.join(sorted(absent))} in {where}")
+        return picked
+
+
+def _several(values: str | Iterable[str]) -> Iterable[str]:
+    return [values] if isinstance(values, str) else values
+
+
+def _own_session(span: ReadableSpan) -> str | None:
+    attributes = _sdk.attributes_of(span)
+    return next((str(attributes[key]) for key in SESSION_KEYS if attributes.get(key) not in (None, "")), None)
+
+
+def _inherited_session(key: Key, family: dict[Key, tuple[int, str | None]]) -> str | None:
+    """The span's own session, else its nearest ancestor's. Each span is walked over only once."""
+    path, session = [], None
+    while session is None and key in family:
+        path.append(key)
+        parent_id, session = family.pop(key)
+        key = (key[0], parent_id)
+    family.update(dict.fromkeys(path, (0, session)))
+    return session
