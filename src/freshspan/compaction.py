@@ -5,7 +5,7 @@ import time
 from openinference.semconv.trace import SpanAttributes
 from opentelemetry import context, trace
 
-from freshspan import pipeline
+from freshspan.pipeline import all_pipelines
 
 
 def mark_compaction(session_id: str | None = None) -> None:
@@ -23,14 +23,5 @@ def mark_compaction(session_id: str | None = None) -> None:
             "compaction", None if session_id is None else {SpanAttributes.SESSION_ID: session_id}, now
         )
     ambient_session = context.get_value(SpanAttributes.SESSION_ID)
-    # A pipeline may be added on another thread meanwhile, and copying the references is one step.
-    for reference in list(pipeline.live):
-        if (each := reference()) is None:
-            continue
-        try:
-            if session_id is None:
-                each.scopes.mark_current(span, ambient_session, now)
-            else:
-                each.scopes.mark_session(session_id, now)
-        except Exception as error:
-            each.problems.unexpected("a compaction mark was lost", error)
+    for pipeline in all_pipelines():
+        pipeline.tracker.mark(span, session_id, ambient_session, now)

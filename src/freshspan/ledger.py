@@ -29,6 +29,8 @@ class Numbering:
     latest: Outline
     numbers: dict[int, int] = field(default_factory=dict)
     owed: set[int] = field(default_factory=set)
+    #: Not `len(numbers)`: a finalizer or a signal handler can end a span in the middle of `enter`.
+    given: int = 0
 
     def enter(self, outline: Outline) -> list[int]:
         """The number of each item. New ones get the next numbers, and are owed."""
@@ -36,7 +38,8 @@ class Numbering:
         position = -1
         for _ in range(numbers.count(None)):
             position = numbers.index(None, position + 1)
-            number = numbers[position] = len(self.numbers)
+            number = numbers[position] = self.given
+            self.given += 1
             self.owed.add(number)
             self.numbers[outline.keys[position]] = number
         self.latest = outline

@@ -9,7 +9,8 @@ from typing import NamedTuple
 #: Ascending timestamps in nanoseconds.
 Times = tuple[int, ...]
 
-_MAX_TIMES = 256
+#: Enough for a full queue of calls with a mark before each.
+_MAX_TIMES = 1024
 # Bytes that a target and one of its times take in the table.
 _TARGET_BYTES, _TIME_BYTES = 320, 48
 
@@ -36,7 +37,9 @@ def epoch_of(time: int, marks: Iterable[Times]) -> Epoch:
 
 
 def merged(times: Times, more: Times) -> Times:
-    return times if times[-len(more) :] == more else tuple(sorted({*times, *more}))[-_MAX_TIMES:]
+    if not more or times[-len(more) :] == more:
+        return times
+    return tuple(dict.fromkeys(sorted(times + more)))[-_MAX_TIMES:]
 
 
 class MarkTable:
@@ -55,10 +58,17 @@ class MarkTable:
 
     def add(self, target: Hashable, times: Times) -> None:
         before = self.get(target)
-        after = self._times[target] = merged(before, times)
-        self._room -= _cost(after) - _cost(before)
+        if (after := merged(before, times)) is before:
+            return
+        # Each entry is counted by the one thread that puts it in or takes it out, so races leave no drift.
+        taken = self._times.pop(target, ())
+        cost = _cost(after) if self._times.setdefault(target, after) is after else 0
+        self._spend(cost - _cost(taken))
         while self._room < 0 and len(self._times) > 1:
-            self._room += _cost(self._times.popitem(last=False)[1])
+            self._spend(-_cost(self._times.popitem(last=False)[1]))
+
+    def _spend(self, cost: int) -> None:
+        self._room -= cost
 
 
 def _cost(times: Times) -> int:

@@ -5,12 +5,11 @@ a meter provider asks.
 """
 
 import os
-import weakref
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from opentelemetry.metrics import CallbackOptions, Meter, Observation, get_meter
+from opentelemetry.metrics import CallbackOptions, Observation, get_meter
 
 
 @dataclass
@@ -25,20 +24,16 @@ class Totals:
 
 
 totals = Totals()
-#: Whatever holds ledgers, with their count as its length.
-stores: "weakref.WeakSet[Sized]" = weakref.WeakSet()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: vars(totals).update(vars(Totals())))
 
 
 @cache
-def publish() -> None:
+def publish(ledgers_held: Callable[[], int]) -> None:
     """Offer the metrics, once, to the global meter provider. It may be set later."""
-    observe(get_meter("freshspan"))
+    meter = get_meter("freshspan")
 
-
-def observe(meter: Meter) -> None:
     def counter(name: str, unit: str, description: str, read: Callable[[], Iterable[Observation]]) -> None:
         def callback(_: CallbackOptions) -> Iterable[Observation]:
             return read()
@@ -59,7 +54,7 @@ def observe(meter: Meter) -> None:
     counter("ledgers.evicted", "{ledger}", "Ledgers forgotten for memory or idleness", total("evicted"))
     meter.create_observable_up_down_counter(
         "freshspan.ledgers.held",
-        [lambda _: [Observation(sum(map(len, list(stores))))]],
+        [lambda _: [Observation(ledgers_held())]],
         "{ledger}",
         "Ledgers in memory",
     )

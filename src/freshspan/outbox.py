@@ -1,5 +1,6 @@
 """Fill one request at a time, send it, and settle what it carried."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,8 +16,37 @@ from freshspan.store import Clock
 #: seconds of retries, and the stock processor would have lost the whole batch with the first.
 PATIENCE_SECONDS = 30
 
+#: What proxies commonly accept (it is nginx's default), and how long requests are held to it.
+CAUTIOUS_BYTES, CAUTION_SECONDS = 1_000_000, 60 * 60
+
 #: For each list, owed numbers that are on their way.
 Carried = dict[Numbering, set[int]]
+
+
+class RequestLimit:
+    """How large a request may be: `max_request_bytes`, or less if the backend seems to take less.
+
+    A failure does not tell its cause. But what a refused request carried goes out again, so without this
+    a conversation that is too large for the backend would fail in every request from then on.
+    """
+
+    def __init__(self, configured: int, problems: Problems, clock: Clock) -> None:
+        self.configured, self._problems, self._clock = configured, problems, clock
+        self._trusted = CAUTIOUS_BYTES
+        self._cautious_until = -math.inf
+
+    def current(self) -> int:
+        return CAUTIOUS_BYTES if self._clock() < self._cautious_until else self.configured
+
+    def learn(self, size: int, delivered: bool) -> None:
+        if delivered:
+            self._trusted = max(self._trusted, size)
+        elif self._trusted < size <= self.configured:
+            self._cautious_until = self._clock() + CAUTION_SECONDS
+            self._problems.warn(
+                "the largest request so far failed, so requests stay under 1 MB for an hour; "
+                "if the backend takes less than max_request_bytes, lower that option"
+            )
 
 
 class Parcel(NamedTuple):
@@ -38,38 +68,40 @@ class Parcel(NamedTuple):
 class Outbox:
     """The requests of one call to `export`."""
 
-    def __init__(self, exporter: SpanExporter, max_bytes: int, problems: Problems, clock: Clock) -> None:
-        self._exporter, self._max_bytes, self._problems, self._clock = exporter, max_bytes, problems, clock
+    def __init__(self, exporter: SpanExporter, limit: RequestLimit, problems: Problems, clock: Clock) -> None:
+        self._exporter, self._limit, self._problems, self._clock = exporter, limit, problems, clock
+        self._max_bytes = limit.current()
         self._spans: list[ReadableSpan] = []
         self._size = 0
+        #: Whether the request holds a span that nothing may join.
+        self._sealed = False
         self._origins: dict[tuple[int, int], tuple[int, ReadableSpan]] = {}
         self._origins_sent: set[tuple[int, int]] = set()
-        self._failing_since: float | None = None
+        self._failing_since = math.inf
         #: What the request being filled carries. Its spans arrive together or not at all.
         self.carried: Carried = {}
-        self.failed = False
-
-    @property
-    def given_up(self) -> bool:
-        return self._failing_since is not None and self._clock() - self._failing_since > PATIENCE_SECONDS
+        self.failed = self.given_up = False
 
     def room_for(self, span: ReadableSpan) -> int:
         """The most that a span of this resource and scope may take in a request of its own."""
-        origin = _origin(span)
-        if origin not in self._origins:
-            # Holding the span keeps the ids in `origin` from being used again.
-            self._origins[origin] = (wire.origin_size(span), span)
-        return self._max_bytes - self._origins[origin][0]
+        return self._max_bytes - self._origin_size(span)
 
     def is_too_large(self, parcel: Parcel) -> bool:
         return (parcel.size or 0) > self.room_for(parcel.span)
 
+    def is_past_hope(self, parcel: Parcel) -> bool:
+        """Whether the parcel is larger than the backend was ever said to take."""
+        return (parcel.size or 0) + self._origin_size(parcel.span) > self._limit.configured
+
     def make_room(self, parcel: Parcel) -> bool:
         """Send the request if the parcel does not fit in. False if that failed, with all that it carried."""
-        return self._size + self._cost(parcel) <= self._max_bytes or self.send()
+        if self._sealed or parcel.size is None or self._size + self._cost(parcel) > self._max_bytes:
+            return self.send()
+        return True
 
     def add(self, parcel: Parcel) -> None:
         self._size += self._cost(parcel)
+        self._sealed = parcel.size is None
         self._origins_sent.add(_origin(parcel.span))
         self._spans.append(parcel.span)
         for numbering, numbers in parcel.carries:
@@ -78,34 +110,49 @@ class Outbox:
         metrics.totals.bytes_before += (parcel.size or 0) + parcel.saved
 
     def send(self) -> bool:
-        spans, carried, began = self._spans, self.carried, self._clock()
-        self._spans, self.carried, self._size, self._origins_sent = [], {}, 0, set()
+        spans, carried, size = self._spans, self.carried, self._size
         if not spans:
             return True
-        if not self._deliver(spans):
+        self._spans, self.carried, self._size, self._sealed, self._origins_sent = [], {}, 0, False, set()
+        began = self._clock()
+        delivered = self._deliver(spans)
+        self._limit.learn(size, delivered)
+        self._max_bytes = self._limit.current()
+        if not delivered:
             metrics.totals.failed_requests += 1
             self.failed = True
-            if self._failing_since is None:
-                self._failing_since = began
+            # That an oversized request is refused says nothing of the backend's health.
+            if size <= self._limit.configured:
+                self._failing_since = min(self._failing_since, began)
+                self.given_up = self._clock() - self._failing_since > PATIENCE_SECONDS
             return False
-        self._failing_since = None
+        self._failing_since = math.inf
         for numbering, numbers in carried.items():
             numbering.owed.difference_update(numbers)
         return True
 
     def _deliver(self, spans: list[ReadableSpan]) -> bool:
+        name = type(self._exporter).__name__
         try:
-            return self._exporter.export(spans) is SpanExportResult.SUCCESS
+            result = self._exporter.export(spans)
         except Exception as error:
-            self._problems.warn(f"{type(self._exporter).__name__}.export raised {type(error).__name__}")
+            self._problems.warn(f"{name}.export raised {type(error).__name__}")
             return False
+        if not isinstance(result, SpanExportResult):
+            self._problems.warn(f"{name}.export must return SpanExportResult.SUCCESS, or nothing is left out")
+        return result is SpanExportResult.SUCCESS
 
     def _cost(self, parcel: Parcel) -> int:
-        if parcel.size is None:
-            return self._max_bytes
-        if _origin(parcel.span) in self._origins_sent:
-            return parcel.size
-        return parcel.size + self._max_bytes - self.room_for(parcel.span)
+        if parcel.size is None or _origin(parcel.span) in self._origins_sent:
+            return parcel.size or 0
+        return parcel.size + self._origin_size(parcel.span)
+
+    def _origin_size(self, span: ReadableSpan) -> int:
+        origin = _origin(span)
+        if origin not in self._origins:
+            # Holding the span keeps the ids in `origin` from being used again.
+            self._origins[origin] = (wire.origin_size(span), span)
+        return self._origins[origin][0]
 
 
 def _origin(span: ReadableSpan) -> tuple[int, int]:

@@ -30,7 +30,7 @@ def send_ahead(call: Call, outbox: Outbox, problems: Problems) -> Parcel | None:
             outbox.add(parcel)
             if outbox.send():
                 continue
-            if not outbox.is_too_large(parcel):
+            if not outbox.is_past_hope(parcel):
                 return None
             problems.warn("a message larger than max_request_bytes was refused; restore will report a gap")
             for numbering, numbers in parcel.carries:

@@ -17,17 +17,18 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from freshspan import _sdk, layout, metrics, oversize
 from freshspan.attributes import FRESHNESS, LAYOUT
 from freshspan.call import Call
-from freshspan.codecs import Reading, find_lists, may_hold_history
+from freshspan.codecs import Reading, find_lists
 from freshspan.frameworks import Part
 from freshspan.kinds import Kind, kind_of
 from freshspan.options import Options
-from freshspan.outbox import Outbox, Parcel
+from freshspan.outbox import Outbox, Parcel, RequestLimit
+from freshspan.places import MARKS_SHARE
 from freshspan.problems import Problems
-from freshspan.scopes import MARKS_SHARE, Place, Scope, Scopes
+from freshspan.scopes import Place
 from freshspan.store import Clock, Store
+from freshspan.tracker import Tracker
 
-#: Every pipeline of the process, for `mark_compaction`.
-live: "set[weakref.ref[Pipeline]]" = set()
+_live: "set[weakref.ref[Pipeline]]" = set()
 
 #: The lists that a window may shorten. The others are not even read.
 _PARTS = {
@@ -42,44 +43,31 @@ class Pipeline:
 
     def __init__(self, exporter: SpanExporter, options: Options, clock: Clock = time.monotonic) -> None:
         self.exporter, self.options, self._clock = exporter, options, clock
-        self.scopes = Scopes(options)
         self.problems = Problems()
-        self._has_processor = False
-        # Beside the queue and not in it, so that a stock processor can be used, and given back, as it is.
-        self._finished_agents: weakref.WeakKeyDictionary[ReadableSpan, Scope] = weakref.WeakKeyDictionary()
-        self._places: weakref.WeakKeyDictionary[ReadableSpan, Place] = weakref.WeakKeyDictionary()
+        self.tracker = Tracker(options, self.problems)
+        # Not methods of this class, to spare the application's thread a call.
+        self.on_start, self.on_end = self.tracker.on_start, self.tracker.on_end
+        self._limit = RequestLimit(options.max_request_bytes, self.problems, clock)
         self.forget()
-        live.add(weakref.ref(self, live.discard))
-        metrics.publish()
+        _live.add(weakref.ref(self, _live.discard))
+        metrics.publish(_ledgers_held)
 
     def forget(self) -> None:
         """Start with no ledgers, as a forked child must: it cannot know what its parent delivers."""
         self.store = Store(int(self.options.max_state_bytes * (1 - MARKS_SHARE)), self._clock)
         self._pid = os.getpid()
-        metrics.stores.add(self.store)
-
-    def on_start(self, span: ReadableSpan) -> None:
-        try:
-            if self.options.lift_limits:
-                _sdk.lift_limits(span)
-            self.scopes.start(span)
-        except Exception as error:
-            self.problems.unexpected("a span's place among its ancestors is unknown", error)
-
-    def on_end(self, span: ReadableSpan) -> None:
-        self._has_processor = True
-        self._note_ends((span,))
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        """Safe to call from several threads at once, as a Simple processor does."""
+        # Servers that fork in C, such as uWSGI, may not run Python's fork hooks.
         if self._pid != os.getpid():
             self.forget()
-        if not self._has_processor:
-            self._note_ends(spans)
-        outbox = Outbox(self.exporter, self.options.max_request_bytes, self.problems, self._clock)
+        if not self.tracker.has_processor:
+            # All of them first: the span that holds a mark ends after the calls that it reaches.
+            for span in spans:
+                self.on_end(span)
+        outbox = Outbox(self.exporter, self._limit, self.problems, self._clock)
         for span in spans:
-            if outbox.given_up:
-                self.problems.warn("the exporter kept failing, so the rest of a batch was dropped")
-                break
             try:
                 self._post(span, outbox)
             except Exception as error:
@@ -91,20 +79,16 @@ class Pipeline:
         self.store.tidy()
         return SpanExportResult.FAILURE if outbox.failed else SpanExportResult.SUCCESS
 
-    def _note_ends(self, spans: Sequence[ReadableSpan]) -> None:
-        try:
-            # Every mark first: the span that holds one ends after the calls that it reaches.
-            for span, scope in [(span, self.scopes.end(span)) for span in spans]:
-                kind = scope.facts.kind
-                if kind is Kind.CALL or (kind is not Kind.UNTOUCHED and may_hold_history(span)):
-                    self._places[span] = self.scopes.place(scope, span)
-                if scope.is_owner and not scope.open_children:
-                    self._finished_agents[span] = scope
-        except Exception as error:
-            self.problems.unexpected("a span was exported unchanged", error)
-
     def _post(self, span: ReadableSpan, outbox: Outbox) -> None:
-        place = self._places.pop(span, None)
+        place, finished_agents = self.tracker.take_note(span)
+        if outbox.given_up:
+            self.problems.warn("the exporter kept failing, so the rest of a batch was dropped")
+        else:
+            self._bound(span, place, outbox)
+        for agent in finished_agents:
+            self.store.release(agent)
+
+    def _bound(self, span: ReadableSpan, place: Place | None, outbox: Outbox) -> None:
         call = self._admit(span, place) if place else None
         parcel = call.draft(outbox.carried) if call else Parcel.of(span)
         if not outbox.make_room(parcel) and call:
@@ -115,8 +99,6 @@ class Pipeline:
             ready = oversize.send_ahead(self._with_every_list(call), outbox, self.problems)
         if ready:
             outbox.add(ready)
-        if agent := self._finished_agents.pop(span, None):
-            self.store.release(agent)
 
     def _admit(self, span: ReadableSpan, place: Place) -> Call | None:
         attributes, window = _sdk.attributes_of(span), self.options.window
@@ -128,7 +110,11 @@ class Pipeline:
             place = replace(place, owner=place.owner + b"state")
         reading = self._read(span, attributes, kind, place, _PARTS[window])
         histories = reading.histories
-        if not histories or sum(map(len, reading.lists)) > layout.MAX_ITEMS:
+        if not histories:
+            return None
+        if sum(map(len, reading.lists)) > layout.MAX_ITEMS:
+            self.problems.warn(f"a span with over {layout.MAX_ITEMS:,} messages is exported as it came")
+            metrics.totals.unread += 1
             return None
         judged = histories[0] if kind is Kind.CALL else max(histories, key=len)
         if kind is not Kind.CALL and len(judged) == 1:
@@ -163,3 +149,21 @@ class Pipeline:
         """The call with its tools and instructions numbered too, so that they can be sent ahead."""
         reading = find_lists(_sdk.attributes_of(call.span), _sdk.events_of(call.span), call.kind)
         return replace(call, reading=reading, admission=self.store.extend(call.admission, reading.lists))
+
+
+def all_pipelines() -> list[Pipeline]:
+    # One may be added on another thread meanwhile, and copying the references is one step.
+    return [pipeline for reference in list(_live) if (pipeline := reference())]
+
+
+def _ledgers_held() -> int:
+    return sum(len(pipeline.store) for pipeline in all_pipelines())
+
+
+def _after_fork() -> None:
+    for pipeline in all_pipelines():
+        pipeline.forget()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

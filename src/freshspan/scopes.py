@@ -1,60 +1,70 @@
-"""The scope stack: whose conversation a span belongs to, and which marks reach it.
+"""The scope stack: each span under its parent.
 
-It follows span parents, never threads or context variables. A scope refers to its span weakly and
-holds none of its content. This runs on the application's threads, and takes no lock.
+It follows span parents, never threads or context variables. This runs on the application's threads for
+every span, so it takes no lock, and leaves whatever can wait to the thread that exports.
 """
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from hashlib import blake2b
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
-from openinference.semconv.trace import SpanAttributes
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from freshspan import _sdk
-from freshspan.frameworks import MARK_EVENTS
 from freshspan.kinds import Facts, facts_of
-from freshspan.marks import Epoch, MarkTable, Times, epoch_of, merged
-from freshspan.options import Options
+from freshspan.marks import Epoch, Times
 
-#: The share of `max_state_bytes` that marks may take.
-MARKS_SHARE = 1 / 16
+#: A task that schedules itself makes each span a child of the last, without end.
+_MAX_DEPTH = 200
+#: Up to this many attributes are quicker to copy than to interpret.
+_FEW_ATTRIBUTES = 64
 
-_ROOT = "root"
-_MAX_OWNERS_PER_AGENT = 64
+_next_serial: Callable[[], int] = count().__next__
 
 
-@dataclass(eq=False)
-class Scope:
-    """What is known of one span, for as long as it or a descendant may need it."""
+class Scope(weakref.ref[ReadableSpan]):
+    """A weak reference to a span, with what its descendants need to know of it. It holds no content.
 
-    parent: "Scope | None"
-    facts: Facts
-    #: Set while the span is open, when its facts may still change.
-    span: "weakref.ref[ReadableSpan] | None" = None
-    serial: int = field(default_factory=count().__next__)
+    Most spans leave most of this as it is, so the defaults are the class's.
+    """
 
-    # Most spans never set these, so they are left out of `__init__`.
-    open_children = 0
-    #: Whether ledgers were opened that end with this agent.
-    is_owner = False
+    context: SpanContext
+    serial: int
+    parent: "Scope | None" = None
+    depth = 0
+    ended = False
+    #: Read only for a span that has children or is an agent.
+    facts: Facts | None = None
+    #: 1 for the span until it ends, and 1 for each child of which this is not yet 0.
+    unfinished = 1
+    #: The parent, unless it was finished before this span began.
+    waiting: "Scope | None" = None
     #: The marks among the span's events, and those that apply to the calls below it.
-    own_marks: Times = field(default=(), init=False)
-    marks: Times = field(default=(), init=False)
+    own_marks: Times = ()
+    marks: Times = ()
     #: For an agent, the latest owners of its calls that outlive it.
-    owners: tuple[bytes, ...] = field(default=(), init=False)
+    owners: tuple[bytes, ...] = ()
 
-    def current_facts(self) -> Facts:
-        span = self.span() if self.span else None
-        if span is not None:
+    def read_facts(self) -> None:
+        if (span := self()) is not None:
             self.facts = facts_of(span.name, _sdk.attributes_of(span))
-        return self.facts
+
+
+#: A span's ancestors, nearest first, each with its facts or else the name and attributes that give them.
+Lineage = list[tuple[Scope, Facts | None, str, Mapping[str, Any]]]
+
+
+class Ancestry(NamedTuple):
+    """What a span says of itself, or else inherits."""
+
+    tenant: Facts
+    agent: Scope | None
+    agent_names: tuple[str, ...]
+    #: The marks on the way up to the nearest agent.
+    marks: list[Times]
 
 
 @dataclass(slots=True)
@@ -71,181 +81,106 @@ class Place:
     epoch: Epoch = field(default_factory=Epoch)
 
 
-@dataclass(slots=True)
-class _Ancestry:
-    session_key: str | None = None
-    session: Any = None
-    user: Any = None
-    agent: Scope | None = None
-    agent_names: tuple[str, ...] = ()
-    #: The marks on the way up to the nearest agent.
-    marks: Times = ()
-
-
 class Scopes:
-    def __init__(self, options: Options) -> None:
-        self._per_trace = options.share_within == "trace"
-        self._agent_first = options.window == "lossy"
-        self._marks = MarkTable(int(options.max_state_bytes * MARKS_SHARE))
+    def __init__(self) -> None:
         # By the identity of the span's context, because programs that seed `random` repeat ids, and by
         # ids for a parent whose context was rebuilt.
         self._scopes: dict[Hashable, Scope] = {}
-        self._watches: dict[int, weakref.ref[ReadableSpan]] = {}
-        self._resource: tuple[Resource | None, str] = (None, "")
 
-    def start(self, span: ReadableSpan) -> None:
+    def __len__(self) -> int:
+        return len(set(map(id, list(self._scopes.values()))))
+
+    def start(self, span: ReadableSpan) -> Scope:
         """Note a span under its parent. It is forgotten when the span object is."""
-        context, watch = span.context, weakref.ref(span, partial(self._forget, span.context))
-        scope = Scope(self._find(span.parent), facts_of(span.name, _sdk.attributes_of(span)), watch)
-        if scope.parent:
-            scope.parent.open_children += 1
+        scope = Scope(span, self._forget)
+        scope.context = context = span.context
+        scope.serial = _next_serial()
         self._scopes[id(context)] = self._scopes[context.trace_id, context.span_id] = scope
-        self._watches[id(context)] = watch
-        _sdk.watch_events(span, self._on_event)
-        self._note_marks(scope, span)
-
-    def end(self, span: ReadableSpan) -> Scope:
-        """Read a span's final facts and marks. It need not have been seen to start."""
-        scope = self._find(span.context)
-        if scope is None:
-            scope = self._unseen(span)
-            self._note_marks(scope, span)
-            return scope
-        if scope.span and scope.parent:
-            scope.parent.open_children -= 1
-        scope.span, scope.facts = None, facts_of(span.name, _sdk.attributes_of(span))
-        if scope.own_marks:
-            # Only now may it be known whose they are.
-            self._apply_marks(scope, span)
+        if (above := span.parent) and (parent := self.find(above)):
+            if parent.facts is None:
+                # In case it is abandoned before this span ends.
+                parent.read_facts()
+            if parent.depth == _MAX_DEPTH:
+                parent = _stand_in(parent, span)
+            scope.parent, scope.depth = parent, parent.depth + 1
+            if parent.unfinished:
+                parent.unfinished += 1
+                scope.waiting = parent
         return scope
 
-    def place(self, scope: Scope, span: ReadableSpan) -> Place:
-        """The owner of an ended span, and the epoch in which the span began."""
-        ancestry = _ancestry(scope)
-        place = self._place(ancestry, span)
-        marks = [ancestry.marks]
-        if place.agent:
-            place.agent.is_owner = True
-        else:
-            if ancestry.marks:
-                self._marks.add(place.owner, ancestry.marks)
-            if (agent := ancestry.agent) and place.owner not in agent.owners:
-                agent.owners = (*agent.owners[1 - _MAX_OWNERS_PER_AGENT :], place.owner)
-            marks.append(self._marks.get(place.owner))
-        if ancestry.session is not None:
-            marks.append(self._marks.get(_session_target(ancestry.session)))
-        elif place.is_root:
-            marks.append(self._marks.get(_ROOT))
-        place.epoch = epoch_of(span.start_time or 0, marks)
-        return place
-
-    def mark_session(self, session: object, time: int) -> None:
-        self._marks.add(_session_target(session), (time,))
-
-    def mark_current(self, span: object, ambient_session: object, time: int) -> None:
-        """Mark the owner of the current span, which may be absent, unsampled or over."""
-        if isinstance(span, ReadableSpan):
-            scope = self._find(span.context) or self._unseen(span)
-            scope.own_marks = merged(scope.own_marks, (time,))
-            ancestry = self._apply_marks(scope, span)
-            if ancestry.session is not None or ancestry.agent:
-                return
-        self._marks.add(_ROOT if ambient_session is None else _session_target(ambient_session), (time,))
-
-    def _unseen(self, span: ReadableSpan) -> Scope:
-        """For a span whose start was not seen. Its calls do not know of it, so it cannot be their agent."""
-        return Scope(
-            self._find(span.parent), facts_of(span.name, _sdk.attributes_of(span))._replace(agent=None)
-        )
-
-    def _find(self, context: SpanContext | None) -> Scope | None:
-        if context is None:
-            return None
+    def find(self, context: SpanContext) -> Scope | None:
         return self._scopes.get(id(context)) or self._scopes.get((context.trace_id, context.span_id))
 
-    def _forget(self, context: SpanContext, _watch: object) -> None:
-        self._watches.pop(id(context), None)
-        scope, ids = self._scopes.pop(id(context), None), (context.trace_id, context.span_id)
-        if self._scopes.get(ids) is scope:
+    def unseen(self, span: ReadableSpan) -> Scope:
+        """For a span whose start was not seen. Its calls do not know of it, so it cannot be their agent."""
+        scope = _finished(span, facts_of(span.name, _sdk.attributes_of(span))._replace(agent=None))
+        scope.parent = self.find(span.parent) if span.parent else None
+        return scope
+
+    def _forget(self, scope: Scope) -> None:
+        context = scope.context
+        self._scopes.pop(id(context), None)
+        if self._scopes.get(ids := (context.trace_id, context.span_id)) is scope:
             self._scopes.pop(ids, None)
 
-    def _on_event(self, context: SpanContext, event: Event) -> None:
-        if _is_mark(event) and (scope := self._find(context)) and scope.span and (span := scope.span()):
-            self._note_mark(scope, span, event)
 
-    def _note_marks(self, scope: Scope, span: ReadableSpan) -> None:
-        for event in filter(_is_mark, _sdk.events_of(span)):
-            self._note_mark(scope, span, event)
+def end(scope: Scope, is_agent: bool) -> tuple[Scope, ...]:
+    """Note that a span has ended. Return the agents of which it was the last span to be open."""
+    if scope.ended:
+        return ()
+    if is_agent or scope.facts is not None:
+        scope.read_facts()
+    scope.ended = True
+    agents: tuple[Scope, ...] = ()
+    closing: Scope | None = scope
+    while closing:
+        closing.unfinished -= 1
+        if closing.unfinished:
+            break
+        if closing.facts and closing.facts.agent is not None:
+            agents += (closing,)
+        closing = closing.waiting
+    return agents
 
-    def _note_mark(self, scope: Scope, span: ReadableSpan, event: Event) -> None:
-        session = (event.attributes or {}).get(SpanAttributes.SESSION_ID)
-        if session is not None:
-            self.mark_session(session, event.timestamp)
+
+def lineage_of(scope: Scope) -> Lineage:
+    """The ancestors as they are now. The open ones may yet change their kind or session."""
+    lineage: Lineage = []
+    while scope := scope.parent:  # type: ignore[assignment]
+        if scope.ended or (span := scope()) is None:
+            lineage.append((scope, scope.facts, "", {}))
+        elif len(attributes := _sdk.attributes_of(span)) <= _FEW_ATTRIBUTES:
+            lineage.append((scope, None, span.name, {**attributes}))
         else:
-            scope.own_marks = merged(scope.own_marks, (event.timestamp,))
-            self._apply_marks(scope, span)
-
-    def _apply_marks(self, scope: Scope, span: ReadableSpan) -> _Ancestry:
-        ancestry = _ancestry(scope)
-        place = self._place(ancestry, span)
-        if place.agent is None:
-            self._marks.add(place.owner, scope.own_marks)
-        # The calls nearby may have a session that the marked span lacks.
-        if home := ancestry.agent or (scope if place.is_root else None):
-            home.marks = merged(home.marks, scope.own_marks)
-            for owner in home.owners:
-                self._marks.add(owner, scope.own_marks)
-        return ancestry
-
-    def _place(self, ancestry: _Ancestry, span: ReadableSpan) -> Place:
-        tenant = {} if ancestry.user is None else {SpanAttributes.USER_ID: ancestry.user}
-        agent = ancestry.agent
-        if ancestry.session_key:
-            tenant[ancestry.session_key] = ancestry.session
-            agent = agent if self._agent_first else None
-        parts = (
-            self._resource_key(span.resource),
-            ancestry.user,
-            ancestry.session,
-            agent.serial if agent else ancestry.agent_names,
-            span.context.trace_id if self._per_trace else None,
-        )
-        return Place(_digest(parts), tenant, agent, agent is None and ancestry.session is None)
-
-    def _resource_key(self, resource: Resource) -> str:
-        known, key = self._resource
-        if known is not resource:
-            key = _digest((sorted(resource.attributes.items()), resource.schema_url)).hex()
-            self._resource = (resource, key)
-        return key
+            lineage.append((scope, facts_of(span.name, attributes), "", {}))
+    return lineage
 
 
-def _ancestry(start: Scope) -> _Ancestry:
-    found = _Ancestry()
-    scope: Scope | None = start
-    while scope:
-        facts = scope.current_facts()
-        if found.session is None:
-            found.session_key, found.session = facts.session_key, facts.session
-        if found.user is None:
-            found.user = facts.user
-        if scope.marks and found.agent is None:
-            found.marks = merged(found.marks, scope.marks)
+def ancestry_of(scope: Scope, span: ReadableSpan, lineage: Lineage) -> Ancestry:
+    own = (scope, scope.facts if scope.ended else None, span.name, _sdk.attributes_of(span))
+    session_key = session = user = agent = None
+    names: tuple[str, ...] = ()
+    marks = []
+    for each, known, name, attributes in (own, *lineage):
+        facts = known or facts_of(name, attributes)
+        if session is None:
+            session_key, session = facts.session_key, facts.session
+        if user is None:
+            user = facts.user
+        if each.marks and agent is None:
+            marks.append(each.marks)
         if facts.agent is not None:
-            found.agent = found.agent or scope
-            found.agent_names += (facts.agent,)
-        scope = scope.parent
-    return found
+            agent = agent or each
+            names += (facts.agent,)
+    return Ancestry(Facts(session_key=session_key, session=session, user=user), agent, names, marks)
 
 
-def _is_mark(event: Event) -> bool:
-    return str(event.name).lower() in MARK_EVENTS
+def _stand_in(parent: Scope, child: ReadableSpan) -> Scope:
+    """A new top for a chain that has grown too long. It passes on the session and the user alone."""
+    return _finished(child, ancestry_of(parent, parent() or child, lineage_of(parent)).tenant)
 
 
-def _session_target(session: object) -> bytes:
-    return _digest(str(session))
-
-
-def _digest(value: object) -> bytes:
-    """Ids of any length as 16 bytes. This keeps tenants apart, so the hash is a cryptographic one."""
-    return blake2b(repr(value).encode(), digest_size=16).digest()
+def _finished(span: ReadableSpan, facts: Facts) -> Scope:
+    scope = Scope(span)
+    scope.facts, scope.ended, scope.unfinished = facts, True, 0
+    return scope

@@ -118,6 +118,9 @@ class Store:
                 ended, serial = self._ended_agents, agent.serial
                 self._agents[serial] = (weakref.ref(agent, lambda _: ended.append(serial)), set())
             self._agents[agent.serial][1].add(ledger)
+        if after.memory > self._max_bytes:
+            # Making room for it would cost every other conversation its ledger, and be in vain.
+            self._held.move_to_end(ledger, last=False)
         self._evict_while(lambda _: self.memory > self._max_bytes)
 
     def _evict_while(self, is_due: Callable[[Ledger], bool]) -> None:
