@@ -31,12 +31,14 @@ class Scope(weakref.ref[ReadableSpan]):
     Most spans leave most of this as it is, so the defaults are the class's.
     """
 
+    #: Held, so that its `id` is not used again.
     context: SpanContext
+    ids: tuple[int, int]
     serial: int
     parent: "Scope | None" = None
     depth = 0
     ended = False
-    #: Read only for a span that has children or is an agent.
+    #: Read only for a span that has children.
     facts: Facts | None = None
     #: 1 for the span until it ends, and 1 for each child of which this is not yet 0.
     unfinished = 1
@@ -53,8 +55,8 @@ class Scope(weakref.ref[ReadableSpan]):
             self.facts = facts_of(span.name, _sdk.attributes_of(span))
 
 
-#: A span's ancestors, nearest first, each with its facts or else the name and attributes that give them.
-Lineage = list[tuple[Scope, Facts | None, str, Mapping[str, Any]]]
+#: A span's ancestors, nearest first, each with its facts or else the attributes and name that give them.
+Lineage = list[tuple[Scope, Facts | Mapping[str, Any] | None, str]]
 
 
 class Ancestry(NamedTuple):
@@ -95,7 +97,8 @@ class Scopes:
         scope = Scope(span, self._forget)
         scope.context = context = span.context
         scope.serial = _next_serial()
-        self._scopes[id(context)] = self._scopes[context.trace_id, context.span_id] = scope
+        scope.ids = ids = (context.trace_id, context.span_id)
+        self._scopes[id(context)] = self._scopes[ids] = scope
         if (above := span.parent) and (parent := self.find(above)):
             if parent.facts is None:
                 # In case it is abandoned before this span ends.
@@ -118,17 +121,16 @@ class Scopes:
         return scope
 
     def _forget(self, scope: Scope) -> None:
-        context = scope.context
-        self._scopes.pop(id(context), None)
-        if self._scopes.get(ids := (context.trace_id, context.span_id)) is scope:
-            self._scopes.pop(ids, None)
+        self._scopes.pop(id(scope.context), None)
+        if self._scopes.get(scope.ids) is scope:
+            self._scopes.pop(scope.ids, None)
 
 
-def end(scope: Scope, is_agent: bool) -> tuple[Scope, ...]:
-    """Note that a span has ended. Return the agents of which it was the last span to be open."""
+def end(scope: Scope) -> tuple[Scope, ...]:
+    """Note that a span has ended. Return the agents with children of which it was the last open span."""
     if scope.ended:
         return ()
-    if is_agent or scope.facts is not None:
+    if scope.facts is not None:
         scope.read_facts()
     scope.ended = True
     agents: tuple[Scope, ...] = ()
@@ -148,21 +150,21 @@ def lineage_of(scope: Scope) -> Lineage:
     lineage: Lineage = []
     while scope := scope.parent:  # type: ignore[assignment]
         if scope.ended or (span := scope()) is None:
-            lineage.append((scope, scope.facts, "", {}))
+            lineage.append((scope, scope.facts, ""))
         elif len(attributes := _sdk.attributes_of(span)) <= _FEW_ATTRIBUTES:
-            lineage.append((scope, None, span.name, {**attributes}))
+            lineage.append((scope, {**attributes}, span.name))
         else:
-            lineage.append((scope, facts_of(span.name, attributes), "", {}))
+            lineage.append((scope, facts_of(span.name, attributes), ""))
     return lineage
 
 
 def ancestry_of(scope: Scope, span: ReadableSpan, lineage: Lineage) -> Ancestry:
-    own = (scope, scope.facts if scope.ended else None, span.name, _sdk.attributes_of(span))
+    own = (scope, (scope.facts if scope.ended else None) or _sdk.attributes_of(span), span.name)
     session_key = session = user = agent = None
     names: tuple[str, ...] = ()
     marks = []
-    for each, known, name, attributes in (own, *lineage):
-        facts = known or facts_of(name, attributes)
+    for each, known, name in (own, *lineage):
+        facts = known if isinstance(known, Facts) else facts_of(name, known or {})
         if session is None:
             session_key, session = facts.session_key, facts.session
         if user is None:

@@ -19,16 +19,14 @@ from freshspan.scopes import Lineage, Place, Scope, Scopes
 #: A span's scope, its lineage if it may hold a history, and the agents that were finished with it.
 _Note = tuple[Scope, Lineage | None, tuple[Scope, ...]]
 
-# Looking up a member of an enum takes as long as a call.
-_CALL, _AGENT, _UNTOUCHED = Kind.CALL, Kind.AGENT, Kind.UNTOUCHED
-
 
 class Tracker:
     def __init__(self, options: Options, problems: Problems) -> None:
         self._lift_limits, self._problems = options.lift_limits, problems
         self.scopes, self._places = Scopes(), Places(options)
         # Beside the queue and not in it, so that a stock processor can be used, and given back, as it is.
-        self._notes: weakref.WeakKeyDictionary[ReadableSpan, _Note] = weakref.WeakKeyDictionary()
+        self._notes: dict[weakref.ref[ReadableSpan], _Note] = {}
+        self._drop_note = self._notes.pop
         #: Whether a processor tells of spans as they end. An exporter alone does so as it gets them.
         self.has_processor = False
 
@@ -50,25 +48,26 @@ class Tracker:
             if scope is None:
                 scope = self.scopes.unseen(span)
                 self._note_marks(scope, span)
-            attributes = _sdk.attributes_of(span)
-            kind = kind_of(attributes) if attributes else None
-            finished = scopes.end(scope, kind is _AGENT)
+            finished = scopes.end(scope)
             if scope.own_marks:
                 # Only now may it be known whose they are.
                 self._places.apply_marks(scope, span)
-            if kind is _CALL or (kind is not _UNTOUCHED and may_hold_history(span)):
-                self._notes[span] = (scope, scopes.lineage_of(scope), finished)
+            if may_hold_history(span) or ((held := _sdk.attributes_of(span)) and kind_of(held) is Kind.CALL):
+                self._notes[weakref.ref(span, self._drop_note)] = (scope, scopes.lineage_of(scope), finished)
             elif finished:
-                self._notes[span] = (scope, None, finished)
+                self._notes[weakref.ref(span, self._drop_note)] = (scope, None, finished)
         except Exception as error:
             self._problems.unexpected("a span was exported unchanged", error)
 
     def take_note(self, span: ReadableSpan) -> tuple[Place | None, tuple[Scope, ...]]:
         """An ended span's place if it may hold a history, and the agents that were finished with it."""
-        if (note := self._notes.pop(span, None)) is None:
+        if (note := self._notes.pop(weakref.ref(span), None)) is None:
             return None, ()
         scope, lineage, finished = note
-        return None if lineage is None else self._places.place(scope, span, lineage), finished
+        if lineage is None or kind_of(_sdk.attributes_of(span)) is Kind.UNTOUCHED:
+            return None, finished
+        place = self._places.place(scope, span, lineage)
+        return place, (scope, *finished) if place.agent is scope and not scope.unfinished else finished
 
     def mark(self, current: object, session: object, ambient_session: object, time: int) -> None:
         """Mark `session`, or else the owner of the current span, which may be absent, unsampled or over."""
