@@ -64,8 +64,10 @@ def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
         # Gemini's default role is the user's. Items of the Responses API with no role are the model's.
         role = "user" if "parts" in value else "assistant" if _is_item(value) else role
     if role == UNKNOWN and not parts:
-        parts = (Other("", as_text(value)),)
-    return role, parts, word(value, "name") if role != "tool" and not _is_item(value) else ""
+        parts = (Other("", as_text(value), is_json=True),)
+    if role == "tool" or _is_item(value):
+        return role, parts, ""
+    return role, parts, word(value, "name") or (word(value, "role") if role == UNKNOWN else "")
 
 
 def _unwrapped(value: Mapping[str, Any]) -> Mapping[str, Any]:

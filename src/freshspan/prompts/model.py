@@ -60,6 +60,12 @@ class Other:
     type: str
     #: Its own text if it has some, else all of it as JSON.
     text: str
+    is_json: bool = False
+
+    @property
+    def is_summary(self) -> bool:
+        """Whether it is what a provider compacted the history to, and not encrypted."""
+        return self.type == "compaction" and not self.is_json
 
 
 Part = Text | Reasoning | Media | ToolCall | ToolResult | Other

@@ -53,7 +53,9 @@ def read_part(value: Any, depth: int = 0) -> Part:
         media := read_media(value, kind)
     ):
         return media
-    return Other(kind, text if kind and isinstance(text, str) else as_text(_without_markers(value)))
+    if kind and isinstance(text, str):
+        return Other(kind, text)
+    return Other(kind, as_text(_without_markers(value)), is_json=True)
 
 
 def read_call(value: Any) -> ToolCall:

@@ -44,6 +44,9 @@ def _in_response(response: Any) -> list[Any]:
         ]
     if first(response, "object") == "response":
         return items(response.get("output"))
+    if first(response, "object") == "response.compaction":
+        # Its other items are the user's messages, handed back.
+        return [item for item in items(response.get("output")) if first(item, "type") == "compaction"]
     return [response] if first(response, "role") in ("assistant", "model") else []
 
 

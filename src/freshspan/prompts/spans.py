@@ -68,7 +68,7 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
         tools=tuple(_tools(reading.lists, attributes, request, settings)),
         reply=read_reply(attributes, span_events, response),
         model=word(attributes, *_MODEL) or word(request, "model"),
-        tokens=Tokens(*(_count(first(attributes, *keys)) for keys in _TOKENS)),
+        tokens=Tokens(*(count_of(first(attributes, *keys)) for keys in _TOKENS)),
         parameters=_parameters(attributes, settings),
         address=history.address if history else None,
         response_id=word(attributes, "gen_ai.response.id") or word(response, "id", "response_id"),
@@ -173,7 +173,7 @@ def _size(value: Any) -> int:
     return len(as_text(value).encode(errors="replace"))
 
 
-def _count(value: Any) -> int | None:
+def count_of(value: Any) -> int | None:
     """Zipkin stores a count as text, and a dataframe as a float."""
     with suppress(TypeError, ValueError, OverflowError):
         return int(float(value))

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable, Mapping
+from datetime import datetime, timezone
 from typing import Any
 
 #: Deeper than any message; it keeps a crafted key or value from overflowing the stack.
@@ -33,7 +34,7 @@ def parsed(value: Any) -> Any:
     """What a text says if it is a JSON object or array; else the value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
-            return json.loads(value, strict=False)
+            return json.loads(value, strict=False, parse_constant=str)
         except (ValueError, RecursionError):
             pass
     return value
@@ -48,6 +49,19 @@ def as_json(value: Any) -> Any:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def present(**members: Any) -> dict[str, Any]:
+    """An object of the members that are not None."""
+    return {name: value for name, value in members.items() if value is not None}
+
+
+def timestamp(nanoseconds: int | None) -> str | None:
+    """In ISO 8601. None where a stored time is absent, or beyond the 64 bits that OTLP has for it."""
+    if not nanoseconds or not 0 < nanoseconds < 2**64:
+        return None
+    moment = datetime.fromtimestamp(nanoseconds // 1000 / 1e6, timezone.utc)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def nested(fields: Iterable[tuple[str, Any]]) -> Any:

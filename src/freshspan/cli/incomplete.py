@@ -1,0 +1,52 @@
+"""Tell on stderr which spans could not be completed, and which calls they would need."""
+
+from dataclasses import dataclass
+
+from freshspan.cli.output import echo, safe
+from freshspan.prompts.display import counted
+from freshspan.prompts.tree import Key, key_of
+from freshspan.restoration import Restored
+
+#: Up to this many spans are listed one by one.
+_LISTED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    line: str
+    ledger: str | None
+    call: int
+
+
+class Incomplete:
+    """It keeps a line on each span, and never the span: restored ones may not fit in memory together."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Key, _Entry] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
+
+    def add(self, restored: Restored, problem: str = "") -> None:
+        line = (
+            restored.describe()
+            if restored.missing
+            else f"span {restored.span.context.span_id:016x}: {problem}"
+        )
+        ledger = restored.ledger if restored.missing else None
+        self._entries[key_of(restored.span)] = _Entry(line, ledger, restored.call or 0)
+
+    def report(self) -> None:
+        entries = list(self._entries.values())
+        listed = entries
+        if len(entries) > _LISTED:
+            # A ledger's last incomplete call names all the calls that its earlier ones lack.
+            last = {
+                entry.ledger: entry for entry in sorted(entries, key=lambda each: each.call) if entry.ledger
+            }
+            listed = [*last.values(), *[entry for entry in entries if not entry.ledger][:_LISTED]]
+        echo(f"Incomplete, and flagged so in the output: {counted(len(entries), 'span')}.", err=True)
+        for entry in listed:
+            echo(f"  {safe(entry.line, one_line=True)}", err=True)
+        if len(listed) < len(entries):
+            echo(f"  and {len(entries) - len(listed):,} more", err=True)

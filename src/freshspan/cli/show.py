@@ -1,0 +1,109 @@
+"""`freshspan show`: print the whole prompt of one call."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import click
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan.attributes import CALL
+from freshspan.cli.inputs import Inputs, reads_spans
+from freshspan.cli.output import STANDARD_OUTPUT, echo, open_output, safe
+from freshspan.prompts.calls import Call
+from freshspan.prompts.catalog import Catalog
+from freshspan.prompts.changes import changes
+from freshspan.prompts.display import Line, Look, header, whole_prompt
+from freshspan.prompts.request import request_json
+from freshspan.prompts.spans import count_of, is_model_call
+from freshspan.restoration import is_history_span
+from freshspan.sources.selection import ledger_of
+
+_STYLES: dict[Look, dict[str, Any]] = {
+    "heading": {"bold": True},
+    "quiet": {"dim": True},
+    "warning": {"fg": "yellow", "bold": True},
+    "added": {"fg": "green"},
+    "removed": {"fg": "red"},
+}
+
+
+@click.command(short_help="Print the whole prompt of one model call.")
+@click.argument("span_id")
+@click.option("--diff", is_flag=True, help="Show only what changed since the previous call.")
+@click.option("--json", "as_json", is_flag=True, help="Print the exact request, as JSON.")
+@reads_spans(span_option=False)
+def show(span_id: str, diff: bool, as_json: bool, inputs: Inputs) -> None:
+    """Print the whole prompt of the model call SPAN_ID, from files or from a server.
+
+    Messages that cannot be found are marked where they belong, and the exit status is then 1.
+    """
+    if diff and as_json:
+        raise click.UsageError("--diff and --json cannot be combined")
+    inputs.select_span(span_id)
+    spans = list(inputs)
+    span = _the_span([each for each in spans if inputs.is_selected(each)])
+    catalog = Catalog(spans)
+    call = catalog.read(span)
+    if not (call.prompt.messages or call.prompt.instructions or call.problem):
+        raise click.ClickException(safe(_why_no_prompt(call), one_line=True))
+
+    if as_json:
+        with open_output(STANDARD_OUTPUT) as stream:
+            stream.write(request_json(call) + "\n")
+    elif diff and (before := _previous(call, catalog, inputs)):
+        _print(chain(header(call), changes(before, call)))
+    else:
+        note = [Line("no earlier call of this conversation was found, so all of it is new", "quiet")] * diff
+        _print(chain(header(call), note, whole_prompt(call)))
+    if call.problem:
+        echo(f"Incomplete: {safe(call.describe(), one_line=True)}", err=True)
+        sys.exit(1)
+
+
+def _the_span(matches: Sequence[ReadableSpan]) -> ReadableSpan:
+    span = max(matches, key=lambda each: each.start_time or 0)
+    name = f"span {span.context.span_id:016x}"
+    traces = sorted({f"{each.context.trace_id:032x}" for each in matches})
+    if len(traces) > 1:
+        raise click.ClickException(
+            f"{len(traces)} traces have a {name}; add --trace {' or '.join(traces[:5])}"
+        )
+    if is_history_span(span):
+        parent = f" {span.parent.span_id:016x}" if span.parent else ""
+        raise click.ClickException(f"{name} only carries messages ahead of a call; show its parent{parent}")
+    if len({each.start_time for each in matches}) > 1:
+        echo(f"Several runs used the ids of {name}. This is the latest.", err=True)
+    return span
+
+
+def _why_no_prompt(call: Call) -> str:
+    span = call.restored.span
+    name = f"span {call.span_id} ({span.name})"
+    if not is_model_call(span):
+        return f"{name} is not a model call, and holds no messages"
+    parent = f", or the prompt is on its parent {span.parent.span_id:016x}" if span.parent else ""
+    return f"{name} records no prompt: its instrumentor hides or does not capture content{parent}"
+
+
+def _previous(call: Call, catalog: Catalog, inputs: Inputs) -> Call | None:
+    ledger, number = call.restored.ledger, call.restored.call or 0
+    in_ledger = {
+        count_of((span.attributes or {}).get(CALL)) or 0: span
+        for span in catalog.tree.spans.values()
+        if ledger and ledger_of(span) == ledger
+    }
+    if earlier := [each for each in in_ledger if each < number]:
+        return catalog.read(in_ledger[max(earlier)])
+    span = call.restored.span
+    return Catalog(inputs.around(span)).previous(span) if is_model_call(span) else None
+
+
+def _print(lines: Iterable[Line]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for text, look in lines:
+        text = safe(text).replace("\n", "\\n").encode(encoding, "backslashreplace").decode(encoding)
+        styled = look in _STYLES and not os.environ.get("NO_COLOR")
+        click.echo(click.style(text, **_STYLES[look]) if styled else text)

@@ -1,0 +1,96 @@
+"""A restored span's prompt, with what it lacks and where."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from freshspan import _sdk
+from freshspan.attributes import MISSING
+from freshspan.codecs import events, flat
+from freshspan.layout import Address
+from freshspan.prompts.model import Prompt
+from freshspan.prompts.spans import count_of, read_prompt
+from freshspan.prompts.values import parsed
+from freshspan.restoration import Restored
+
+
+@dataclass(frozen=True)
+class Call:
+    restored: Restored
+    prompt: Prompt
+    #: For an index in `prompt.messages`, how many messages are missing before it.
+    gaps: Mapping[int, int] = field(default_factory=dict)
+    #: Why the prompt is incomplete, if it is. It holds no content.
+    problem: str = ""
+
+    @property
+    def span_id(self) -> str:
+        return f"{self.restored.span.context.span_id:016x}"
+
+    @property
+    def numbers(self) -> list[int]:
+        """Each message's number in the whole history, from 1."""
+        numbers, number = [], 0
+        for index in range(len(self.prompt.messages)):
+            number += 1 + self.gaps.get(index, 0)
+            numbers.append(number)
+        return numbers
+
+    @property
+    def carried(self) -> set[int]:
+        """The numbers of the messages that the stored span holds itself."""
+        state = self.restored.lists.get(self.prompt.address) if self.prompt.address else None
+        return {position + 1 for position in state.carried} if state else set(self.numbers)
+
+    def describe(self) -> str:
+        """One line on an incomplete call."""
+        return self.restored.describe() if self.restored.missing else f"span {self.span_id}: {self.problem}"
+
+
+def read_call(restored: Restored) -> Call:
+    attributes = _sdk.attributes_of(restored.span)
+    missing = restored.missing or count_of(attributes.get(MISSING)) or 0
+
+    def lacks(address: Address) -> bool:
+        if state := restored.lists.get(address):
+            return bool(state.gaps)
+        # With no layout to go by, the count of what is missing holds for the flat list only.
+        return bool(missing) and (bool(restored.lists) or address.codec != flat.CODEC)
+
+    prompt = read_prompt(restored.span, lacks)
+    opening = sum(1 for _ in takewhile(lambda message: message.is_instruction, prompt.messages))
+    if not missing:
+        return Call(restored, prompt, {}, _cut_by_limits(restored, prompt, attributes))
+
+    gaps = {opening: missing}
+    if prompt.address and (state := restored.lists.get(prompt.address)):
+        gaps = {}
+        for earlier, position in enumerate(state.gaps):
+            gaps[position - earlier] = gaps.get(position - earlier, 0) + 1
+    return Call(
+        restored, prompt, gaps, restored.reason or f"an earlier restore lacked {missing} of its messages"
+    )
+
+
+def _cut_by_limits(restored: Restored, prompt: Prompt, attributes: Mapping[str, Any]) -> str:
+    """What the SDK's limits took from the prompt before any exporter saw it."""
+    span, codec = restored.span, prompt.address.codec if prompt.address else None
+    if codec == events.CODEC and span.dropped_events:
+        return f"the SDK's count limit dropped {span.dropped_events} of its events"
+    if codec not in (None, flat.CODEC):
+        return ""
+    if span.dropped_attributes:
+        return f"the SDK's count limit dropped {span.dropped_attributes} of its attributes"
+    for key in ("input.value", "gen_ai.input.messages"):
+        text = attributes.get(key)
+        if isinstance(text, str) and text.startswith(('{"', "[{")) and parsed(text) is text:
+            # The limit is that text's length, so flat values that are shorter are whole.
+            cut = (len(v) == len(text) for m in prompt.messages for v in _texts(m.value))
+            if not prompt.messages or any(cut):
+                return f"a length limit cut its {key}"
+    return ""
+
+
+def _texts(fields: Any) -> list[str]:
+    return [v for v in fields.values() if isinstance(v, str)] if isinstance(fields, Mapping) else []

@@ -1,0 +1,188 @@
+"""Tell which calls are one conversation, from their messages. Stock spans have nothing else to go by."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import pairwise
+from typing import NamedTuple
+
+from freshspan.prompts.calls import Call
+from freshspan.prompts.model import Message
+from freshspan.prompts.tree import Key, Place, Scope, key_of
+
+#: How many threads are tried for one sign. Thousands of conversations may open with the same words.
+_TRIED = 16
+
+
+class Step(Enum):
+    """How a call stands to the one before it."""
+
+    OPENS = auto()
+    CONTINUES = auto()
+    #: Its history was replaced by a shorter one.
+    COMPACTS = auto()
+
+
+@dataclass(eq=False)
+class Thread:
+    """A conversation as of its latest call. Messages are held as their `mark`s."""
+
+    place: Place
+    latest: Key | None = None
+    ledger: str | None = None
+    history: Sequence[int] = ()
+    reply: int | None = None
+    reply_text: str = ""
+    #: The latest call's instructions, history and reply.
+    context: set[int] = field(default_factory=set)
+    #: Its last few replies, except those that their prompts already held, as a few-shot example may.
+    own_replies: deque[int] = field(default_factory=lambda: deque(maxlen=3))
+    #: Each set of instructions (or with none, of tools) that it has run under.
+    setups: set[int] = field(default_factory=set)
+
+
+class Link(NamedTuple):
+    thread: Thread
+    step: Step
+    previous: Key | None
+    #: For each message, whether the previous call saw or wrote it.
+    known: list[bool]
+    #: The index of the first message after the previous call's prompt, if that could be found.
+    resumes: int | None
+    #: How many messages of the previous call's history this one no longer has.
+    dropped: int
+
+
+def mark(message: Message) -> int:
+    """The same for a reply and for its copy in later histories, which may lack its reasoning."""
+    if message.role != "assistant":
+        return hash(message)
+    return hash((message.text, *(call.id or call for call in message.tool_calls)))
+
+
+class Threads:
+    """Give it calls in the order in which they started."""
+
+    def __init__(self) -> None:
+        self._by_sign: dict[tuple[Scope, object], list[Thread]] = {}
+
+    def add(self, call: Call, messages: Sequence[Message], place: Place) -> Link:
+        marks = list(map(mark, messages))
+        history = [each for each, message in zip(marks, messages, strict=True) if not message.is_instruction]
+        instructions = tuple(
+            message for message in messages[: len(messages) - len(history)] if message.is_instruction
+        )
+        setup = hash(instructions or call.prompt.tools)
+        seen = _Seen(call, messages, history, set(history), setup, place)
+
+        signs = (*history, call.restored.ledger, place.scope.session or place.agent)
+        candidates = {t: None for sign in signs for t in self._by_sign.get((place.scope, sign), ())}
+        ranked = [(rank, thread) for thread in reversed(candidates) if (rank := seen.rank(thread))]
+        rank, thread = max(ranked, key=lambda pair: pair[0], default=(None, Thread(place)))
+        step = Step.OPENS if rank is None else Step.CONTINUES if rank.continues else Step.COMPACTS
+
+        link = _link(thread, step, marks, messages, seen.present)
+        self._advance(thread, seen, marks)
+        return link
+
+    def _advance(self, thread: Thread, seen: "_Seen", marks: Sequence[int]) -> None:
+        call, reply = seen.call, seen.call.prompt.reply
+        thread.place, thread.latest, thread.ledger = (
+            seen.place,
+            key_of(call.restored.span),
+            call.restored.ledger,
+        )
+        thread.history, thread.reply = seen.history, mark(reply) if reply else None
+        thread.reply_text = reply.text if reply else ""
+        # What an incomplete call lacks is probably still in its history.
+        thread.context = {*marks, *(thread.context if call.problem else ())}
+        thread.setups.add(seen.setup)
+        if thread.reply is not None:
+            if thread.reply not in seen.present:
+                thread.own_replies.append(thread.reply)
+            thread.context.add(thread.reply)
+        owner = seen.place.scope.session or seen.place.agent
+        for sign in (*seen.history[-1:], thread.reply, thread.ledger, owner):
+            if sign is not None:
+                others = [
+                    each for each in self._by_sign.get((seen.place.scope, sign), ()) if each is not thread
+                ]
+                self._by_sign[seen.place.scope, sign] = [*others[1 - _TRIED :], thread]
+
+
+class _Rank(NamedTuple):
+    continues: bool
+    follows_last: bool
+    shared: int
+
+
+class _Seen(NamedTuple):
+    """A call that is looking for its thread."""
+
+    call: Call
+    messages: Sequence[Message]
+    history: list[int]
+    present: set[int]
+    setup: int
+    place: Place
+
+    def rank(self, thread: Thread) -> _Rank | None:
+        shared = sum(each in self.present for each in thread.history)
+        follows_last = any(each in thread.history[-1:] for each in self.history[:-1])
+        answered = not self.present.isdisjoint(thread.own_replies)
+        # With neither a session nor an agent in common, strangers may share all but the last messages.
+        same_owner = bool(
+            self.place.scope.session or (self.place.agent and self.place.agent == thread.place.agent)
+        )
+        if 2 * shared >= len(thread.history) and (same_owner or follows_last or answered):
+            return _Rank(True, follows_last, shared)
+        if self.call.problem or self.call.restored.ledger == thread.ledger is not None:
+            ledger = self.call.restored.ledger
+            if (
+                ledger == thread.ledger is not None
+                or (same_owner and self.setup in thread.setups)
+                or answered
+            ):
+                return _Rank(True, follows_last, shared)
+            return None
+        if self.setup not in thread.setups:
+            return None
+        has_setup = self.setup != hash(())
+        shrank = (
+            same_owner and len(self.history) < len(thread.history) and (has_setup or self._quotes(thread))
+        )
+        return _Rank(False, follows_last, shared) if shrank or (answered and follows_last) else None
+
+    def _quotes(self, thread: Thread) -> bool:
+        """Whether the thread's last reply, which may have been a summary, is inside one of the messages."""
+        return bool(thread.reply_text) and any(thread.reply_text in each.text for each in self.messages)
+
+
+def _link(
+    thread: Thread, step: Step, marks: list[int], messages: Sequence[Message], present: set[int]
+) -> Link:
+    known = [each in thread.context for each in marks]
+    resumes = _resumes(thread, marks, messages)
+    if resumes is not None:
+        # Whatever follows is new even if it was said before, as "continue" often was.
+        for index in range(resumes, len(marks)):
+            known[index] = known[index] and messages[index].is_instruction
+        if marks[resumes : resumes + 1] == [thread.reply]:
+            known[resumes] = True
+    dropped = sum(each not in present for each in thread.history)
+    return Link(thread, step, thread.latest, known, resumes, dropped)
+
+
+def _resumes(thread: Thread, marks: list[int], messages: Sequence[Message]) -> int | None:
+    spoken = [index for index, message in enumerate(messages) if not message.is_instruction]
+    if thread.history and [marks[index] for index in spoken[: len(thread.history)]] == thread.history:
+        after = spoken[len(thread.history) :]
+        return after[0] if after else len(marks)
+    for index in reversed(spoken):
+        if marks[index] == thread.reply and thread.reply in thread.own_replies:
+            return index
+    pairs = reversed(list(pairwise(spoken)))
+    return next(
+        (b for a, b in pairs if marks[a] in thread.history[-1:] and messages[b].role == "assistant"), None
+    )
