@@ -1,7 +1,8 @@
 """A list without its content: all that ledgers and windows see, and all that is remembered."""
 
 import os
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import ne
@@ -38,7 +39,7 @@ class Outline:
     indices: list[int] = field(default_factory=list)
     #: How many leading items the next call will probably repeat, and a digest of them all.
     settled: int = 0
-    proof: tuple[int, ...] = ()
+    proof: object = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -48,8 +49,27 @@ class Outline:
         return self.ends[-1] if self.ends else 0
 
 
-#: Gives a stretch of a list as one or more byte strings, such that adjoining stretches concatenate.
-Stretch = Callable[[int, int], Sequence[bytes | memoryview]]
+class Prover(ABC):
+    """Digests ever longer starts of one list, reading each part of it once."""
+
+    __slots__ = ("_end", "_hasher")
+
+    def __init__(self) -> None:
+        self._end, self._hasher = 0, xxh3_64(seed=_secret)
+
+    @abstractmethod
+    def stretch(self, start: int, end: int) -> bytes | memoryview:
+        """The list between two of its `ends`, such that adjoining stretches add up to the whole."""
+
+    def prove(self, end: int) -> object:
+        if end > self._end:
+            self._hasher.update(self.stretch(self._end, end))
+            self._end = end
+        return self._hasher.intdigest()
+
+    def reset(self) -> None:
+        self._end = 0
+        self._hasher.reset()
 
 
 class OutlineBuilder:
@@ -59,57 +79,52 @@ class OutlineBuilder:
     copy, so that only the items after `outline.end` need to be parsed.
     """
 
-    def __init__(self, earlier: Sequence[Outline] = (), stretch: Stretch | None = None) -> None:
-        self.outline = Outline()
-        self._earlier = earlier
-        self._hashers: list[xxh3_64] = []
-        self._hashed = 0
+    __slots__ = ("_digests", "_earlier", "_prover", "_roles", "outline")
+
+    def __init__(self, earlier: Sequence[Outline] = (), prover: Prover | None = None) -> None:
+        self._earlier, self._prover = earlier, prover
         self._digests: list[int] = []
         self._roles: list[str] = []
         for known in earlier:
-            if (
-                stretch
-                and known.settled
-                and self._prove(stretch, known.ends[known.settled - 1]) == known.proof
-            ):
-                self.outline, self._earlier = _head(known), (known,)
-                break
-            self._hashers, self._hashed = [], 0
+            if prover and (n := known.settled):
+                if prover.prove(known.ends[n - 1]) == known.proof:
+                    self._earlier = (known,)
+                    self.outline = Outline(
+                        known.keys[:n],
+                        known.roles[:n],
+                        known.sizes[:n],
+                        known.ends[:n],
+                        known.gaps[:n],
+                        known.indices[:n],
+                    )
+                    return
+                prover.reset()
+        self.outline = Outline()
 
     def add(self, content: bytes, role: str, framing: int = 0) -> None:
         self._digests.append(xxh3_64_intdigest(content, _secret))
         self._roles.append(role)
         self.outline.sizes.append(len(content) + framing)
 
-    def finish(self, stretch: Stretch | None = None) -> Outline:
-        outline = self.outline
-        outline.roles += "".join(self._roles)
+    def finish(self) -> Outline:
+        outline, keys = self.outline, self.outline.keys
         if self._digests:
-            _append_keys(outline.keys, self._digests)
-        if stretch:
-            outline.settled = max((_settled(outline.keys, known.keys) for known in self._earlier), default=0)
-            if outline.settled:
-                outline.proof = self._prove(stretch, outline.ends[outline.settled - 1])
+            outline.roles += "".join(self._roles)
+            _append_keys(keys, self._digests)
+        if self._prover:
+            # With nothing to compare it to, expect the usual: a list that only grows.
+            settled = 0 if self._earlier else len(keys)
+            for known in self._earlier:
+                settled = max(settled, _settled(keys, known.keys))
+            if settled:
+                outline.settled, outline.proof = settled, self._prover.prove(outline.ends[settled - 1])
         return outline
-
-    def _prove(self, stretch: Stretch, end: int) -> tuple[int, ...]:
-        if end > self._hashed:
-            streams = stretch(self._hashed, end)
-            self._hashers = self._hashers or [xxh3_64(seed=_secret) for _ in streams]
-            for hasher, stream in zip(self._hashers, streams, strict=True):
-                hasher.update(stream)
-            self._hashed = end
-        return tuple([hasher.intdigest() for hasher in self._hashers])
-
-
-def _head(known: Outline) -> Outline:
-    n = known.settled
-    return Outline(
-        known.keys[:n], known.roles[:n], known.sizes[:n], known.ends[:n], known.gaps[:n], known.indices[:n]
-    )
 
 
 def _append_keys(keys: list[int], digests: list[int]) -> None:
+    if len(new := set(digests)) == len(digests) and new.isdisjoint(keys):
+        keys += digests
+        return
     taken = set(keys)
     latest: dict[int, int] = {}
     for digest in digests:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 from typing import NamedTuple
 
 from freshspan.outline import Outline
@@ -67,15 +67,13 @@ def turn_cut(history: Outline, turns: int, max_bytes: int | None) -> Cut:
     first = starts[-1] if len(starts) == turns else leading_instructions(roles)
     if max_bytes is None:
         return Cut(first)
-    start, room = len(roles), max_bytes
-    for step in steps_backwards(roles, first):
-        room -= sum(sizes[step.start : step.stop])
-        # The newest step stays whatever its size: a call that shows no input does not read well.
-        if room < 0 and start < len(roles):
-            break
-        start = step.start
+    fitting = len(list(takewhile(max_bytes.__ge__, accumulate(reversed(sizes[first:])))))
+    if fitting == len(roles) - first:
+        return Cut(first)
+    # The newest step stays whatever its size: a call that shows no input does not read well.
+    start = min(step_at(roles, len(roles) - 1 - fitting).stop, step_at(roles, len(roles) - 1).start)
     questions = {*starts[:1], *starts[-1:], roles.rfind(USER)}
-    return Cut(start, tuple(at for at in questions if first <= at < start and sizes[at] <= max_bytes))
+    return Cut(start, tuple([at for at in questions if first <= at < start and sizes[at] <= max_bytes]))
 
 
 def is_opaque(roles: str) -> bool:
@@ -134,13 +132,21 @@ def lossy_cut(roles: str) -> Cut:
 
 def turn_windows(forms: Sequence[Outline], turns: int, max_bytes: int | None) -> list[set[int]]:
     """The window of each form of a history. The last form that has roles is the one measured."""
-    measured = next((form for form in reversed(forms) if not is_opaque(form.roles)), forms[-1])
+    for measured in reversed(forms):
+        if not is_opaque(measured.roles):
+            break
+    else:
+        measured = forms[-1]
     cut = turn_cut(measured, turns, max_bytes)
-    windows = []
-    for form in forms:
-        shared = cut if form is measured else share_cut(cut, measured.roles, form.roles)
-        windows.append(turn_window(form.roles, shared or turn_cut(form, turns, max_bytes)))
-    return windows
+    usual = turn_window(measured.roles, cut)
+    return [
+        usual.copy()
+        if form.roles == measured.roles
+        else turn_window(
+            form.roles, share_cut(cut, measured.roles, form.roles) or turn_cut(form, turns, max_bytes)
+        )
+        for form in forms
+    ]
 
 
 def lossy_windows(forms: Sequence[Outline]) -> list[set[int]]:

@@ -55,11 +55,10 @@ def attributes_size(attributes: Mapping[str, Any] | None) -> int:
         return 0
     try:
         payload = len(pack(attributes))
-        extra = sum(
-            _NUMBER if type(value) is int else _NESTED_VALUE * check(value)
-            for value in attributes.values()
-            if type(value) is not str
-        )
+        extra = 0
+        for value in attributes.values():
+            if type(value) is not str:
+                extra += _NUMBER if type(value) is int else _NESTED_VALUE * check(value)
     except UNENCODABLE:
         # The encoder drops that one attribute, and keeps the others.
         return sum(attributes_size(dict([pair])) for pair in attributes.items()) if len(attributes) > 1 else 0

@@ -81,7 +81,7 @@ def find_lists(
     """Find the lists that hold one of `parts`, wherever `freshspan.frameworks` says they may be."""
     reading = Reading(attributes, span_events)
     for prefix, part in frameworks.FLAT_LISTS.items():
-        if part in parts:
+        if part in parts and flat.has_list(reading.attributes, prefix):
             reading._take_flat(prefix, part, recall)
     if span_events:
         reading._read_events()

@@ -10,7 +10,7 @@ from freshspan import wire
 from freshspan.codecs.base import Body, Found, Recall, recall_nothing
 from freshspan.frameworks import Part
 from freshspan.layout import Address, ListLayout, pack_numbers, unpack_numbers
-from freshspan.outline import Outline, OutlineBuilder, Stretch
+from freshspan.outline import Outline, OutlineBuilder, Prover
 from freshspan.roles import flat_role
 
 CODEC = "flat"
@@ -43,6 +43,14 @@ class FlatList(Found):
             for name, value in fields.items():
                 attributes[prefix + name] = value
 
+    def keep(self, body: Body, positions: Sequence[int]) -> None:
+        attributes, keys, values, prefix = body.attributes, self.keys, self.values, self.address.attribute
+        ends, indices = self.outline.ends, self.outline.indices
+        for index, position in enumerate(positions):
+            old, new = f"{prefix}.{indices[position]}", f"{prefix}.{index}"
+            for i in range(ends[position - 1] if position else 0, ends[position]):
+                attributes[keys[i].replace(old, new, 1)] = values[i]
+
     def leave(self, body: Body) -> None:
         body.attributes.update(zip(self.keys, self.values, strict=True))
 
@@ -51,29 +59,29 @@ class FlatList(Found):
             entry.indices = pack_numbers(self.outline.indices)
 
 
+def has_list(attributes: Mapping[str, Any], prefix: str) -> bool:
+    return any(map(str.startswith, attributes, repeat(f"{prefix}.")))
+
+
 def take(
     attributes: Mapping[str, Any], prefix: str, part: Part, recall: Recall
 ) -> tuple[FlatList, Mapping[str, Any]]:
     """Split attributes into the list under `prefix`, which may be empty, and all the others."""
     address, dotted = Address(CODEC, prefix), f"{prefix}."
-    first = next(compress(count(), map(str.startswith, attributes, repeat(dotted))), None)
-    if first is None:
-        return FlatList(address, part, Outline(), [], []), attributes
-
+    first = next(compress(count(), map(str.startswith, attributes, repeat(dotted))), 0)
     keys, values = list(attributes), list(attributes.values())
-    builder = OutlineBuilder(recall(address), _stretch(keys, values, first))
-    outline, known = builder.outline, slice(first, first + builder.outline.end)
-    found = FlatList(address, part, outline, keys[known], values[known])
-    del keys[known], values[known]
+    prover = _FlatProver(keys[first:], values[first:])
+    builder = OutlineBuilder(recall(address), prover)
+    outline, known = builder.outline, builder.outline.end
+    # What is proved stays with the prover, and the rest is put after it in order.
+    del keys[first : first + known], values[first : first + known], prover.keys[known:], prover.values[known:]
 
-    others: dict[str, Any] = {}
+    others = dict(zip(keys, values, strict=True))
     items: dict[int, dict[str, Any]] = {}
-    for key, value in zip(keys, values, strict=True):
-        if key.startswith(dotted) and (match := _INDEX_AND_FIELD.fullmatch(key, len(dotted))):
-            items.setdefault(int(match[1]), {})[match[2]] = value
-        else:
-            others[key] = value
-    if items and outline.indices and min(items) <= outline.indices[-1]:
+    for key in compress(keys, map(str.startswith, keys, repeat(dotted))):
+        if match := _INDEX_AND_FIELD.fullmatch(key, len(dotted)):
+            items.setdefault(int(match[1]), {})[match[2]] = others.pop(key)
+    if items and known and min(items) <= outline.indices[-1]:
         # An item that seemed unchanged has a further field somewhere else.
         return take(attributes, prefix, part, recall_nothing)
 
@@ -81,23 +89,27 @@ def take(
         for name, value in fields.items():
             if type(value) is not str:
                 wire.check(value)
-            found.keys.append(f"{dotted}{index}.{name}")
-            found.values.append(value)
+            prover.keys.append(f"{dotted}{index}.{name}")
+        prover.values += fields.values()
         builder.add(wire.pack(fields), flat_role(fields), (len(prefix) + _FRAMING) * len(fields))
-        outline.ends.append(len(found.keys))
+        outline.ends.append(len(prover.keys))
         outline.indices.append(index)
-    builder.finish(_stretch(found.keys, found.values, 0))
-    return found, others
+    return FlatList(address, part, builder.finish(), prover.keys, prover.values), others
 
 
-def _stretch(keys: list[str], values: list[Any], offset: int) -> Stretch:
-    return lambda start, end: (
-        _packed_items(keys[offset + start : offset + end]),
-        _packed_items(values[offset + start : offset + end]),
-    )
+class _FlatProver(Prover):
+    __slots__ = ("keys", "values")
 
+    def __init__(self, keys: list[str], values: list[Any]) -> None:
+        super().__init__()
+        self.keys, self.values = keys, values
 
-def _packed_items(items: list[Any]) -> memoryview:
-    """Packed without the header that counts them, so that two stretches add up to the whole."""
-    header = 1 if len(items) < 2**4 else 3 if len(items) < 2**16 else 5
-    return memoryview(wire.pack(items))[header:]
+    def stretch(self, start: int, end: int) -> memoryview:
+        values = self.values[start:end]
+        # Without the header that counts them, two stretches add up to the whole.
+        header = 1 if len(values) < 2**4 else 3 if len(values) < 2**16 else 5
+        return memoryview(wire.pack(values))[header:]
+
+    def prove(self, end: int) -> object:
+        # The keys of a dict have their hashes already.
+        return hash(tuple(self.keys[:end])), super().prove(end)

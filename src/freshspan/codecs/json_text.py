@@ -16,7 +16,7 @@ from freshspan.codecs.base import Body, Found, Recall
 from freshspan.codecs.paths import Node, Path
 from freshspan.frameworks import Part
 from freshspan.layout import Address, ListLayout
-from freshspan.outline import OutlineBuilder
+from freshspan.outline import OutlineBuilder, Prover
 from freshspan.roles import OPAQUE, named_role, role_of
 
 CODEC, SINGLE_CODEC = "json", "json-one"
@@ -67,25 +67,29 @@ class JsonArray(_InText):
         return self.text[self.start + 1 + start : self.start + 1 + ends[position]]
 
     def keep(self, body: Body, positions: Sequence[int]) -> None:
-        if len(positions) < len(self):
-            Found.keep(self, body, positions)
+        ends, gaps, text, inside = self.outline.ends, self.outline.gaps, self.text, self.start + 1
+        if len(positions) < len(ends):
+            items = [text[inside + (p and ends[p - 1]) + len(gaps[p]) : inside + ends[p]] for p in positions]
+            self.write(body, items)
 
     def describe(self, entry: ListLayout) -> None:
         if len(entry.presence) > 1:
-            first, *between = self.outline.gaps
-            repeats = [(gap, len(list(run))) for gap, run in groupby(between)]
-            entry.spacing = [(first, 1), *repeats, (self._last_gap(), 1)]
+            entry.spacing = [(self.outline.gaps[0], 1)]
+            for gap, run in groupby(self.outline.gaps[1:]):
+                entry.spacing.append((gap, len(list(run))))
+            entry.spacing.append((self._last_gap(), 1))
 
     def _last_gap(self) -> str:
         return self.text[self.start + 1 + self.outline.end : self.end - 1]
 
     def _render(self, items: Sequence[str], original: ListLayout | None = None) -> str:
         if original and original.spacing:
-            gaps = chain.from_iterable(repeat(gap, count) for gap, count in original.spacing)
-            return "".join(["[", *chain.from_iterable(zip(gaps, [*items, "]"], strict=True))])
+            spacing = chain.from_iterable(repeat(gap, count) for gap, count in original.spacing)
+            return "".join(["[", *chain.from_iterable(zip(spacing, [*items, "]"], strict=True))])
         if not items:
             return "[]"
-        first, between, *_ = *self.outline.gaps[:2], *("", ", ")[len(self) :]
+        gaps = self.outline.gaps
+        first, between = gaps[0] if gaps else "", gaps[1] if len(gaps) > 1 else ", "
         return f"[{first}{between.join(items)}{self._last_gap()}]"
 
 
@@ -187,11 +191,7 @@ class _Walk:
 
     def _array(self, start: int, part: Part, path: Path) -> int:
         text, inside, address = self._text, start + 1, Address(CODEC, self._attribute, path)
-
-        def stretch(begin: int, end: int) -> tuple[bytes]:
-            return (text[inside + begin : inside + end].encode(),)
-
-        builder = OutlineBuilder(self._recall(address), stretch)
+        builder = OutlineBuilder(self._recall(address), _TextProver(text, inside))
         outline = builder.outline
         at = inside + outline.end
         while (gap := self._gap(at, "]", at == inside)) is not None:
@@ -200,7 +200,7 @@ class _Walk:
             outline.ends.append(at - inside)
             outline.gaps.append(sys.intern(gap))
         end = _skip_space(text, at) + 1
-        self.found.append(JsonArray(address, part, builder.finish(stretch), text, start, end))
+        self.found.append(JsonArray(address, part, builder.finish(), text, start, end))
         return end
 
     def _single(self, start: int, part: Part, path: Path) -> int:
@@ -211,6 +211,17 @@ class _Walk:
         address = Address(SINGLE_CODEC, self._attribute, path)
         self.found.append(JsonSingle(address, part, builder.finish(), self._text, start, end))
         return end
+
+
+class _TextProver(Prover):
+    __slots__ = ("_offset", "_text")
+
+    def __init__(self, text: str, offset: int) -> None:
+        super().__init__()
+        self._text, self._offset = text, offset
+
+    def stretch(self, start: int, end: int) -> bytes:
+        return self._text[self._offset + start : self._offset + end].encode()
 
 
 def _check_depth(value: Any) -> None:
