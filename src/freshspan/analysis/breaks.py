@@ -1,0 +1,159 @@
+"""Find the calls whose prompt does not begin with the one before, so that the provider's cache misses."""
+
+import json
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import ne
+from typing import Literal, NamedTuple
+
+from freshspan.analysis.wording import excerpt
+from freshspan.prompts import Media, Message, Part, Prompt, Text, ToolCall
+from freshspan.prompts.values import as_json
+
+Change = Literal["changed", "removed", "inserted"]
+
+#: How many of a conversation's latest prompts a cache is taken to hold. More than one, so that a side
+#: call or a parallel branch does not make the next call look like a break.
+_CACHED_PROMPTS = 16
+_EXAMPLES = 5
+_TOOLS = "tools"
+#: The roles of what opens every prompt.
+PREAMBLE = (_TOOLS, "system", "developer")
+
+
+@dataclass(slots=True)
+class Break:
+    span_id: str
+    previous_span_id: str
+    #: Of the first message that differs, from 1. None for tools, and instructions outside the history.
+    message: int | None
+    before: str
+    after: str
+    #: Of the messages from there on that the previous call had sent too.
+    resent_bytes: int
+
+
+@dataclass(slots=True)
+class Cause:
+    """The breaks at which the same kind of thing happened."""
+
+    #: The role of the first message that differs, or "tools".
+    role: str
+    change: Change
+    #: Whether only the end of the prompt was lost: the price of an expiring reminder or a side call.
+    is_minor: bool
+    calls: int = 0
+    resent_bytes: int = 0
+    #: Summed over those of the calls whose spans give them.
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    #: The costliest.
+    examples: list[Break] = field(default_factory=list)
+
+
+class _Sent(NamedTuple):
+    span_id: str
+    #: Only prompts of one model share a cache, and only those of one form can be compared.
+    kind: object
+    #: Tools, instructions and history, in the order in which providers cache them.
+    items: list[Message]
+    keys: list[int]
+    #: How many of `items` come before the history.
+    lead: int
+
+
+class Breaks:
+    def __init__(self) -> None:
+        self._causes: dict[tuple[str, Change, bool], Cause] = {}
+        self._recent: deque[_Sent] = deque(maxlen=_CACHED_PROMPTS)
+        self._held: dict[int, Message] = {}
+
+    def begin_conversation(self) -> None:
+        self._recent.clear()
+        self._held.clear()
+
+    def add(self, prompt: Prompt, span_id: str) -> None:
+        sent = self._sent(prompt, span_id)
+        earlier = [each for each in self._recent if each.kind == sent.kind]
+        self._recent.appendleft(sent)
+        if not earlier:
+            return
+        at, previous = max(((_shared(each.keys, sent.keys), each) for each in earlier), key=lambda p: p[0])
+        if at in (len(previous.keys), len(sent.keys)):
+            return
+        kept = Counter(previous.keys[at:]) & Counter(sent.keys[at:])
+        sizes = {key: item.size for key, item in zip(sent.keys[at:], sent.items[at:], strict=True)}
+        resent = sum(sizes[key] * copies for key, copies in kept.items())
+        change = _change(previous, sent, at)
+        role = (sent if change == "inserted" else previous).items[at].role
+        has_expired = change == "removed" and _is_reminder(previous, at, sent)
+        is_minor = has_expired or (not resent and at >= previous.lead)
+        cause = self._causes.setdefault((role, change, is_minor), Cause(role, change, is_minor))
+        cause.calls += 1
+        cause.resent_bytes += resent
+        cause.prompt_tokens = add_tokens(cause.prompt_tokens, prompt.tokens.prompt)
+        cause.cached_tokens = add_tokens(cause.cached_tokens, prompt.tokens.cache_read)
+        number = at - sent.lead + 1 if at >= max(sent.lead, previous.lead) else None
+        texts = _difference(previous.items[at], sent.items[at], change)
+        cause.examples.append(Break(span_id, previous.span_id, number, *texts, resent))
+        cause.examples.sort(key=lambda each: -each.resent_bytes)
+        del cause.examples[_EXAMPLES:]
+
+    def causes(self) -> list[Cause]:
+        return sorted(self._causes.values(), key=lambda c: (-c.resent_bytes, -c.calls, c.role, c.change))
+
+    def _sent(self, prompt: Prompt, span_id: str) -> _Sent:
+        tools = [(tool.name, tool.description, tool.parameters) for tool in prompt.tools]
+        text = json.dumps(tools, ensure_ascii=False, default=as_json)
+        lead = [Message(_TOOLS, (Text(text),), size=sum(t.size for t in prompt.tools)), *prompt.instructions]
+        items = [*lead, *prompt.messages]
+        keys = list(map(hash, items))
+        # Recent prompts share nearly all their messages, so each is held once.
+        self._held = {key: self._held.get(key, item) for key, item in zip(keys, items, strict=True)}
+        held = list(map(self._held.__getitem__, keys))
+        return _Sent(span_id, (prompt.model, prompt.address), held, keys, len(lead))
+
+
+def add_tokens(total: int | None, more: int | None) -> int | None:
+    return total if more is None else (total or 0) + more
+
+
+def _shared(ours: Sequence[object], theirs: Sequence[object]) -> int:
+    """The length of the start that they have in common."""
+    return next(compress(count(), map(ne, ours, theirs)), min(len(ours), len(theirs)))
+
+
+def _change(previous: _Sent, sent: _Sent, at: int) -> Change:
+    """What became of the message at `at`. One that was moved towards the end counts as removed."""
+    old, new = previous.keys[at:], sent.keys[at:]
+    if new[0] in old and (old[0] not in new or old.index(new[0]) <= new.index(old[0])):
+        return "removed"
+    if old[0] in new and len(old) > 1 and (old[1] not in new or new.index(old[0]) < new.index(old[1])):
+        return "inserted"
+    return "changed" if previous.items[at].role == sent.items[at].role else "removed"
+
+
+def _is_reminder(previous: _Sent, at: int, sent: _Sent) -> bool:
+    """Whether this is a user or system message that was added to the latest turn, behind its question."""
+    roles = [item.role for item in previous.items]
+    if roles[at] in ("assistant", "tool") or "user" not in roles[:at]:
+        return False
+    # A user message after a reply opens a later turn, unless it is gone as well.
+    later = (i for i in range(at + 1, len(roles)) if roles[i - 1 : i + 1] == ["assistant", "user"])
+    return {previous.keys[i] for i in later}.isdisjoint(set(sent.keys[at:]) - {previous.keys[at]})
+
+
+def _difference(old: Message, new: Message, change: Change) -> tuple[str, str]:
+    before, after = (" ".join(map(_as_text, message.parts)) for message in (old, new))
+    if change != "changed":
+        return (excerpt(before), "") if change == "removed" else ("", excerpt(after))
+    at = _shared(before, after)
+    return excerpt(before, at), excerpt(after, at)
+
+
+def _as_text(part: Part) -> str:
+    if isinstance(part, ToolCall):
+        return f"{part.name}({part.arguments})"
+    return part.url if isinstance(part, Media) else part.text

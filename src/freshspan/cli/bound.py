@@ -1,0 +1,63 @@
+"""`freshspan bound`: shrink stored traces."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import click
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan.analysis.bounding import Outcome, bound_spool
+from freshspan.analysis.replay import collected_warnings
+from freshspan.analysis.spool import Spool
+from freshspan.analysis.wording import counted, saving, size
+from freshspan.cli.inputs import Inputs, progress, reads_spans
+from freshspan.cli.output import echo, open_output
+from freshspan.cli.replaying import spooled, takes_options
+from freshspan.options import Options, Window
+from freshspan.sources.otlp_json import write_spans
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT",
+    help="OTLP JSON lines. `-` is standard output; .gz is gzipped.",
+)
+@click.option(
+    "--window", type=click.Choice(get_args(Window)), help="What a stale span keeps. [default: turn]"
+)
+@takes_options
+@reads_spans(servers=False)
+def bound(inputs: Inputs, output: str, options: Options) -> None:
+    """Shrink stored traces, as the processor would have.
+
+    The spans may be in any order and in several files. They come out in the order given, and
+    `freshspan restore` turns them back into the input.
+    """
+    with open_output(output, inputs.paths) as stream, spooled(inputs) as spool:
+        with collected_warnings() as warnings, progress("Bounding", spool.distinct) as on_progress:
+            outcome = bound_spool(spool, options, on_progress)
+        write_spans(_with_progress(spool), stream)
+    if options.window == "lossy" and outcome.bounded:
+        warnings.append("the lossy window drops messages for good; keep the input if you may need them")
+    for warning in warnings:
+        echo(f"Warning: {warning}", err=True)
+    echo(_summary(outcome, options.window), err=True)
+
+
+def _with_progress(spool: Spool) -> Iterator[ReadableSpan]:
+    with progress("Writing", spool.distinct + spool.duplicates) as on_progress:
+        for done, span in enumerate(spool.in_order_of_arrival()):
+            on_progress(done)
+            yield span
+
+
+def _summary(outcome: Outcome, window: Window) -> str:
+    already = f" ({outcome.already_bounded:,} already were)" if outcome.already_bounded else ""
+    before, after = outcome.bytes_before, outcome.bytes_after
+    return (
+        f"Bounded {outcome.bounded:,} of {counted(outcome.spans, 'span')}{already} with window {window}: "
+        f"{size(before)} to {size(after)} as OTLP protobuf, {saving(before, after)}."
+    )

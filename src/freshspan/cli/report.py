@@ -1,0 +1,41 @@
+"""`freshspan report`: what freshspan would save, or did, and what the prompts waste."""
+
+import json
+from dataclasses import asdict
+
+import click
+
+from freshspan.analysis.advice import advise
+from freshspan.analysis.replay import collected_warnings
+from freshspan.analysis.survey import survey
+from freshspan.analysis.text import report_lines
+from freshspan.cli.inputs import Inputs, progress, reads_spans
+from freshspan.cli.output import echo, safe
+from freshspan.cli.replaying import spooled, takes_options
+from freshspan.options import Options
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@takes_options
+@reads_spans()
+def report(inputs: Inputs, options: Options, as_json: bool) -> None:
+    """Show what freshspan would save, or did, and what prompts waste.
+
+    On stock traces it gives the size under each window. On bounded ones it gives the actual saving, and
+    how many spans can be restored. The report quotes short excerpts of messages.
+    """
+    with (
+        spooled(inputs) as spool,
+        collected_warnings() as warnings,
+        progress("Measuring", 2 * spool.distinct) as on_progress,
+    ):
+        findings = survey(spool, options, on_progress)
+    findings.advice, findings.warnings = advise(findings), warnings
+    if as_json:
+        click.echo(json.dumps(asdict(findings), indent=2))
+        return
+    for line in report_lines(findings):
+        echo(safe(line, one_line=True))
+    for warning in warnings:
+        echo(f"Warning: {warning}", err=True)
