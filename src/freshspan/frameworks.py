@@ -79,7 +79,16 @@ STATE_LISTS: dict[str, Paths] = _ON_ANY_SPAN | {
     "pydantic_ai.all_messages": _WHOLE_HISTORY,
     "traceloop.entity.input": _STATE,
     "traceloop.entity.output": _STATE,
+    "gen_ai.task.input": _STATE,
+    "gen_ai.task.output": _STATE,
 }
+
+#: Strings in the JSON of `input.value` that are the `repr` of an object with the history in it.
+REPR_PATHS = (("ev",), ("prompt",), ("history",), ("inputs", "history"))
+
+#: The span event whose attributes hold whole lists, under the names that a span would give them.
+DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+DETAILS_LISTS = {attribute: paths[""] for attribute, paths in _ON_ANY_SPAN.items()}
 
 #: Span events that are one message each, with the role.
 MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
@@ -130,6 +139,8 @@ FLAT_ROLE_FIELDS = (MessageAttributes.MESSAGE_ROLE, "role")
 ROLE_MEMBERS = ("role", "type", "kind")
 #: Members under which a serialiser puts the message proper.
 MESSAGE_WRAPPERS = ("data", "kwargs", "message")
+#: How a message's `repr` begins, where it is known to tell tool results from user messages.
+REPR_ROLE = r"(?:\w+Message\(_?role=<\w+\.\w+: |Message\(role=)'([\w-]+)'"
 
 INSTRUCTION_ROLES = {"system", "developer", "systemmessage"}
 USER_ROLES = {"user", "human", "usermessage", "request"}

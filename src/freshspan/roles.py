@@ -1,5 +1,6 @@
 """Reduce a message of any framework to one letter, so that a history's roles are one short string."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -17,6 +18,7 @@ _LETTERS = {
     **dict.fromkeys(frameworks.ASSISTANT_ROLES, ASSISTANT),
     **dict.fromkeys(frameworks.TOOL_ROLES, TOOL),
 }
+_REPR_ROLE = re.compile(frameworks.REPR_ROLE)
 
 
 def named_role(name: Any) -> str:
@@ -37,12 +39,18 @@ def flat_role(fields: Mapping[str, Any]) -> str:
     return TOOL if role == USER and any(map(fields.get, frameworks.FLAT_RESULT_FIELDS)) else role
 
 
+def repr_role(text: str) -> str:
+    """The role of a message given as its `repr`."""
+    match = _REPR_ROLE.match(text)
+    return named_role(match[1]) if match else OPAQUE
+
+
 def role_of(message: Any) -> str:
     """The role of a message given as parsed JSON or as a structured value."""
     if isinstance(message, list | tuple) and len(message) == 2:
         return named_role(message[0])
     if not isinstance(message, dict):
-        return OPAQUE
+        return repr_role(message) if isinstance(message, str) else OPAQUE
     for member in frameworks.ROLE_MEMBERS:
         role = named_role(message.get(member))
         if role != OPAQUE:

@@ -72,4 +72,4 @@ def detach(processor: _sdk.StockProcessor, attachment: Attachment) -> None:
         if _sdk.exporter_of(processor) is stand_in:  # type: ignore[comparison-overlap]
             _sdk.replace_exporter(processor, stand_in.__wrapped__)
     elif attachment.pipeline:
-        attachment.pipeline._has_processor = False
+        attachment.pipeline.tracker.has_processor = False
