@@ -40,14 +40,12 @@ class Call:
         due = [due_positions(listed, carried) for listed in self.admission.lists]
         if self.is_fresh:
             return self.build([range(len(found)) for found in self.reading.lists], due)
-        if self.options.window == "lossy":
-            return self.build([sorted(kept) for kept in self.windows()], due)
-        kept = []
-        for found, wanted, owed in zip(self.reading.lists, self.windows(), due, strict=True):
-            if found.part is Part.HISTORY:
-                wanted |= window.whole_steps(found.outline.roles, set(owed) - wanted)
-            kept.append(sorted(wanted.union(owed)))
-        return self.build(kept, due)
+        windows = self.windows()
+        if self.options.window != "lossy":
+            for found, wanted, owed in zip(self.reading.lists, windows, due, strict=True):
+                if not wanted.issuperset(owed):
+                    wanted.update(window.whole_steps(found.outline.roles, owed))
+        return self.build(list(map(sorted, windows)), due)
 
     def windows(self) -> list[set[int]]:
         """What each list keeps even if all of it has been delivered."""
@@ -68,25 +66,29 @@ class Call:
 
     def build(self, kept: Selection, due: Selection) -> Parcel:
         """The span with the items at `kept`, which must include those at `due`."""
-        body, saved, omissions = self.reading.body(), 0, []
-        for found, positions in zip(self.reading.lists, kept, strict=True):
-            if len(positions) == len(found) and (self.is_fresh or self.options.window == "lossy"):
+        body, saved, omissions, entries = self.reading.body(), 0, [], []
+        is_fresh, is_lossy = self.is_fresh, self.options.window == "lossy"
+        for index, (found, positions) in enumerate(zip(self.reading.lists, kept, strict=True)):
+            sizes, runs = found.outline.sizes, layout.runs_of(positions)
+            if len(positions) == len(sizes) and (is_fresh or is_lossy):
                 found.leave(body)
             else:
-                found.keep(body, positions)
-            sizes = found.outline.sizes
-            saved += sum(sizes) - sum(map(sizes.__getitem__, positions))
+                found.keep(body, runs)
+                saved += sum(sizes) - sum(map(sizes.__getitem__, positions))
             if found.part is Part.HISTORY:
-                omissions.append(len(found) - len(positions))
+                omissions.append(len(sizes) - len(positions))
+            if not is_lossy:
+                numbers = layout.pack_numbers(self.admission.lists[index].numbers)
+                entries.append(ListLayout(*found.address, numbers, layout.pack_presence(runs, len(sizes))))
+                found.describe(entries[-1])
         omitted = omissions[0] or max(omissions)
 
         attributes = body.spliced()
         hinted = hint.add(attributes, omitted) if omitted and self.kind is Kind.CALL else hint.ABSENT
-        attributes[FRESHNESS] = FRESH if self.is_fresh else STALE
+        attributes[FRESHNESS] = FRESH if is_fresh else STALE
         attributes[OMITTED] = omitted
-        if self.options.window != "lossy":
-            lists = [describe(*pair) for pair in zip(self.admission.lists, kept, strict=True)]
-            attributes |= self.ledger_attributes(Layout(hinted, False, lists))
+        if not is_lossy:
+            attributes |= self.ledger_attributes(Layout(hinted, False, entries))
         span = _sdk.copy_with(self.span, attributes, body.events)
         carries = [carrying(*pair) for pair in zip(self.admission.lists, due, strict=True) if pair[1]]
         return Parcel(span, wire.span_size(span), carries, saved)
@@ -107,12 +109,3 @@ def due_positions(listed: Numbered, carried: Carried) -> list[int]:
 
 def carrying(listed: Numbered, positions: Sequence[int]) -> tuple[Numbering, list[int]]:
     return listed.numbering, [listed.numbers[position] for position in positions]
-
-
-def describe(listed: Numbered, kept: Sequence[int]) -> ListLayout:
-    found = listed.found
-    entry = ListLayout(
-        *found.address, layout.pack_numbers(listed.numbers), layout.pack_presence(kept, len(found))
-    )
-    found.describe(entry)
-    return entry

@@ -63,7 +63,7 @@ _ON_ANY_SPAN: dict[str, Paths] = {
 #: Lists inside one attribute of a model call, as JSON text or as a structured value.
 CALL_LISTS: dict[str, Paths] = _ON_ANY_SPAN | {
     SpanAttributes.INPUT_VALUE: _REQUEST,
-    SpanAttributes.OUTPUT_VALUE: dict.fromkeys(("tools", "instructions"), Part.COPY),
+    SpanAttributes.OUTPUT_VALUE: {"tools": Part.COPY, "instructions": Part.COPY, "messages": Part.HISTORY},
     SpanAttributes.LLM_INVOCATION_PARAMETERS: _ECHO,
     "gen_ai.prompt": _REQUEST,
     "gcp.vertex.agent.llm_request": _REQUEST,

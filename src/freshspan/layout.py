@@ -14,11 +14,12 @@ import msgspec
 
 VERSION = "1"
 #: The most items that the lists of one span may have together.
-MAX_ITEMS = 1_000_000
-_MAX_BYTES = 32_000_000
+MAX_ITEMS = 100_000
+#: The most that a layout takes before it is deflated, and the most white space that it puts back.
+_MAX_BYTES = 4_000_000
 
 # Deflate starts from this text, so that the usual names cost two or three bytes. Part of version 1.
-_DICTIONARY = (
+DICTIONARY = (
     b'["events","",[],["value","pydantic_ai.all_messages",["model_request_parameters",["function_tools"],'
     b'["instruction_parts"],"gen_ai.system_instructions","gen_ai.tool.definitions",["flat","gen_ai.prompt",'
     b'["json","gen_ai.input.messages",[],[0,0,["system_instruction"],["system"],["contents"],["input"],'
@@ -27,6 +28,8 @@ _DICTIONARY = (
     b'[1,false,[["flat","llm.input_messages",[],[0,0,1]],["json","input.value",["messages"],[0,0,'
     b'],[["",1],[", ",],["",1]]]]]'
 )
+# A small window and table: setting up the default ones takes longer than the work.
+_DEFLATER = zlib.compressobj(wbits=-10, memLevel=3, zdict=DICTIONARY)
 #: How many earlier runs a run of numbers may be measured from.
 _REACH = 4
 _SPACE, _COMMA = re.compile(r"[ \t\r\n]*"), re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
@@ -110,7 +113,7 @@ def pack_numbers(numbers: Sequence[int]) -> list[int]:
     return packed
 
 
-def _runs(packed: Sequence[int]) -> list[range]:
+def unpack_runs(packed: Sequence[int]) -> list[range]:
     runs: list[range] = []
     ends = [0]
     for back, distance, length in zip(packed[::3], packed[1::3], packed[2::3], strict=True):
@@ -122,26 +125,38 @@ def _runs(packed: Sequence[int]) -> list[range]:
 
 
 def unpack_numbers(packed: Sequence[int]) -> list[int]:
-    return list(chain.from_iterable(_runs(packed)))
+    return list(chain.from_iterable(unpack_runs(packed)))
 
 
-def pack_presence(positions: Sequence[int], length: int) -> list[int]:
-    """The inverse of `ListLayout.present`, for ascending positions in a list of this length."""
-    if len(positions) == length:
-        return [length]
-    presence, expected = [0], 0
+def runs_of(positions: Sequence[int]) -> list[range]:
+    """Ascending positions, as runs of consecutive ones."""
+    if not positions:
+        return []
+    runs, start = [], positions[0]
+    stop = start
     for position in positions:
-        if position != expected:
-            presence += (position - expected, 0)
-        presence[-1] += 1
-        expected = position + 1
-    return presence if expected == length else [*presence, length - expected]
+        if position != stop:
+            runs.append(range(start, stop))
+            start = position
+        stop = position + 1
+    return [*runs, range(start, stop)]
+
+
+def pack_presence(runs: Sequence[range], length: int) -> list[int]:
+    """The inverse of `ListLayout.present`, for these runs of a list of this length."""
+    presence, done = [0], 0
+    for run in runs:
+        if run.start:
+            presence += (run.start - done, 0)
+        presence[-1], done = len(run), run.stop
+    return presence if done == length else [*presence, length - done]
 
 
 def encode(layout: Layout, ledger: str) -> str:
     body = msgspec.json.encode(layout)
-    # A small window and table: setting up the default ones takes longer than the work.
-    deflater = zlib.compressobj(wbits=-12, memLevel=5, zdict=_DICTIONARY)
+    if len(body) > _MAX_BYTES or _spacing_bytes(layout) > _MAX_BYTES:
+        raise LayoutError("the layout would be too large to read back")
+    deflater = _DEFLATER.copy()
     packed = _checksum(body, ledger) + deflater.compress(body) + deflater.flush()
     return f"{VERSION}:{base64.urlsafe_b64encode(packed).rstrip(b'=').decode()}"
 
@@ -152,7 +167,7 @@ def decode(text: object, ledger: str) -> Layout:
         raise LayoutError("its layout is absent or of an unknown version")
     try:
         packed = base64.urlsafe_b64decode(payload + "==")
-        body = zlib.decompressobj(wbits=-15, zdict=_DICTIONARY).decompress(packed[4:], _MAX_BYTES)
+        body = zlib.decompressobj(wbits=-15, zdict=DICTIONARY).decompress(packed[4:], _MAX_BYTES)
         if packed[:4] != _checksum(body, ledger):
             raise ValueError("wrong checksum")
         layout = msgspec.json.decode(body, type=Layout)
@@ -167,9 +182,15 @@ def _checksum(body: bytes, ledger: str) -> bytes:
     return zlib.crc32(ledger.encode() + body).to_bytes(4, "big")
 
 
+def _spacing_bytes(layout: Layout) -> int:
+    return sum([len(gap) * count for entry in layout.lists for gap, count in entry.spacing])
+
+
 def _check(layout: Layout) -> None:
     if sum(entry.length for entry in layout.lists) > MAX_ITEMS:
         raise ValueError("too many items")
+    if _spacing_bytes(layout) > _MAX_BYTES:
+        raise ValueError("too much spacing")
     if len({entry.address for entry in layout.lists}) != len(layout.lists):
         raise ValueError("a list is named twice")
     for entry in layout.lists:
@@ -184,7 +205,7 @@ def _check(layout: Layout) -> None:
 
 def _check_distinct(packed: Sequence[int], length: int) -> None:
     """With no number twice, a restored list is never larger than the spans that it is made from."""
-    runs = sorted(_runs(packed), key=lambda run: run.start)
+    runs = sorted(unpack_runs(packed), key=lambda run: run.start)
     if sum(map(len, runs)) != length or any(a.stop > b.start for a, b in pairwise(runs)):
         raise ValueError("numbers do not fit the list")
 
@@ -192,8 +213,6 @@ def _check_distinct(packed: Sequence[int], length: int) -> None:
 def _check_spacing(spacing: Sequence[tuple[str, int]], length: int) -> None:
     if sum(count for _, count in spacing) != length + 1:
         raise ValueError("spacing does not fit the list")
-    if sum(len(gap) * count for gap, count in spacing) > _MAX_BYTES:
-        raise ValueError("too much spacing")
     commas = sum(count for gap, count in spacing[1:-1] if _COMMA.fullmatch(gap))
     if commas != length - 1 or not (_SPACE.fullmatch(spacing[0][0]) and _SPACE.fullmatch(spacing[-1][0])):
         raise ValueError("spacing is not JSON's")

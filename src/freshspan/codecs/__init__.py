@@ -1,14 +1,15 @@
 """Find the lists of a span, and put them back. The core sees only their outlines."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 
 from freshspan import _sdk, frameworks, wire
-from freshspan.codecs import events, flat, json_text, structured
+from freshspan.codecs import events, flat, in_event, json_text, reprs, structured
 from freshspan.codecs.base import Body, Found, Recall, recall_nothing
 from freshspan.codecs.paths import Node, expand, tree
 from freshspan.frameworks import Part
@@ -19,6 +20,7 @@ __all__ = ["Body", "Found", "Reading", "find_lists", "may_hold_history", "reopen
 
 #: Tools or instructions smaller than this cost more to refer to than to send.
 _MIN_BYTES = 64
+_INPUT, _OUTPUT = SpanAttributes.INPUT_VALUE, SpanAttributes.OUTPUT_VALUE
 _STATE_SIGNS = frozenset((*frameworks.STATE_LISTS, *frameworks.CALL_SIGNS))
 
 
@@ -30,40 +32,24 @@ class Reading:
     attributes: Mapping[str, Any]
     events: Sequence[Event]
     lists: list[Found] = field(default_factory=list)
+    #: Those of `lists` that are forms of the history, the flat one first.
+    histories: list[Found] = field(default_factory=list)
     #: For each attribute that may hold a list but could not be read, why not.
     unreadable: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def histories(self) -> list[Found]:
-        """The forms of the history, the flat one first."""
-        return [found for found in self.lists if found.part is Part.HISTORY]
 
     def body(self) -> Body:
         """A body for the lists to write themselves into."""
         return Body(dict(self.attributes), self.events)
 
-    def _take_flat(self, prefix: str, part: Part, recall: Recall) -> None:
+    def _read(self, name: str, read: Callable[..., Sequence[Found]], *arguments: Any) -> None:
         try:
-            found, self.attributes = flat.take(self.attributes, prefix, part, recall)
-            self.lists.append(found)
+            self.lists += read(*arguments)
         except wire.UNENCODABLE as error:
-            self.unreadable[prefix] = _cause(error)
+            self.unreadable[name] = _cause(error)
 
-    def _read_attribute(self, attribute: str, paths: Node, recall: Recall) -> None:
-        value = self.attributes.get(attribute)
-        try:
-            if isinstance(value, str) and json_text.looks_like_json(value):
-                self.lists += json_text.read(attribute, value, paths, recall)
-            else:
-                self.lists += structured.read(attribute, value, paths)
-        except wire.UNENCODABLE as error:
-            self.unreadable[attribute] = _cause(error)
-
-    def _read_events(self) -> None:
-        try:
-            self.lists.append(events.read(self.events))
-        except wire.UNENCODABLE as error:
-            self.unreadable["events"] = _cause(error)
+    def _take_flat(self, prefix: str, part: Part, recall: Recall) -> Sequence[Found]:
+        found, self.attributes = flat.take(self.attributes, prefix, part, recall)
+        return found
 
 
 def may_hold_history(span: ReadableSpan) -> bool:
@@ -80,16 +66,27 @@ def find_lists(
 ) -> Reading:
     """Find the lists that hold one of `parts`, wherever `freshspan.frameworks` says they may be."""
     reading = Reading(attributes, span_events)
-    for prefix, part in frameworks.FLAT_LISTS.items():
-        if part in parts and flat.has_list(reading.attributes, prefix):
-            reading._take_flat(prefix, part, recall)
+    flat_lists, places = _places(kind is Kind.CALL, parts)
+    for prefix, part in flat_lists:
+        reading._read(prefix, reading._take_flat, prefix, part, recall)
     if span_events:
-        reading._read_events()
-    for attribute, paths, signs in _places(kind is Kind.CALL, parts):
+        reading._read("events", events.read, span_events)
+        for attribute, part in frameworks.DETAILS_LISTS.items():
+            if part in parts:
+                where = (span_events, frameworks.DETAILS_EVENT, attribute)
+                reading._read(attribute, in_event.read, *where, part, recall)
+    for attribute, paths, signs in places:
         value = attributes.get(attribute)
         if value and (not isinstance(value, str) or any(map(value.__contains__, signs))):
-            reading._read_attribute(attribute, paths, recall)
-    reading.lists = [found for found in reading.lists if _worth_bounding(found)]
+            reading._read(attribute, _read_value, attribute, value, paths, recall)
+
+    holders = [found.address.attribute for found in reading.lists if found.part is Part.HISTORY]
+    if _INPUT not in holders and Part.HISTORY in parts:
+        reading._read(_INPUT, reprs.read, _INPUT, attributes.get(_INPUT), frameworks.REPR_PATHS, recall)
+    if _OUTPUT in holders and kind is Kind.CALL:
+        reading.lists = [found for found in reading.lists if not _is_reply(found, reading.lists)]
+    reading.lists = list(filter(_worth_bounding, reading.lists))
+    reading.histories = [found for found in reading.lists if found.part is Part.HISTORY]
     return reading
 
 
@@ -100,20 +97,40 @@ def reopen_lists(
     reading = Reading(attributes, span_events)
     paths: dict[str, list[Address]] = {}
     for address in addresses:
-        if address.codec == flat.CODEC:
-            reading._take_flat(address.attribute, Part.COPY, recall_nothing)
-        elif address.codec == events.CODEC:
-            reading._read_events()
+        codec, attribute, path = address
+        if codec == flat.CODEC:
+            reading._read(attribute, reading._take_flat, attribute, Part.COPY, recall_nothing)
+            if attribute not in reading.unreadable and not any(f.address == address for f in reading.lists):
+                reading.lists.append(flat.empty(attribute))
+        elif codec == events.CODEC:
+            reading._read("events", events.read, span_events)
+        elif codec == reprs.CODEC and path:
+            reading._read(attribute, reprs.read, attribute, attributes.get(attribute), [path], recall_nothing)
+        elif codec.startswith(in_event.PREFIX) and path:
+            reading._read(
+                attribute, in_event.read, span_events, path[0], attribute, Part.COPY, recall_nothing
+            )
         else:
-            paths.setdefault(address.attribute, []).append(address)
+            paths.setdefault(attribute, []).append(address)
     for attribute, named in paths.items():
-        reading._read_attribute(attribute, tree((one.path, Part.COPY) for one in named), recall_nothing)
+        wanted = tree((one.path, Part.COPY) for one in named)
+        reading._read(attribute, _read_value, attribute, attributes.get(attribute), wanted, recall_nothing)
     return reading
 
 
+def _read_value(attribute: str, value: object, paths: Node, recall: Recall) -> list[Found]:
+    if isinstance(value, str) and json_text.looks_like_json(value):
+        return json_text.read(attribute, value, paths, recall)
+    return structured.read(attribute, value, paths)
+
+
+#: An attribute to look in, its paths, and strings of which its text must hold one to be worth reading.
+_Place = tuple[str, Node, tuple[str, ...]]
+
+
 @cache
-def _places(on_call: bool, parts: frozenset[Part]) -> list[tuple[str, Node, tuple[str, ...]]]:
-    """Each attribute to look in, its paths, and strings of which its text must hold one to be worth it."""
+def _places(on_call: bool, parts: frozenset[Part]) -> tuple[list[tuple[str, Part]], list[_Place]]:
+    """The flat lists to look for, and the attributes to look in."""
     places = []
     for attribute, rows in (frameworks.CALL_LISTS if on_call else frameworks.STATE_LISTS).items():
         rows = {dotted: part for dotted, part in rows.items() if part in parts}
@@ -121,13 +138,22 @@ def _places(on_call: bool, parts: frozenset[Part]) -> list[tuple[str, Node, tupl
             paths = tree(path for row in rows.items() for path in expand(*row))
             signs = {dotted and f'"{dotted.rpartition(".")[2]}"' for dotted in rows}
             places.append((attribute, paths, tuple(sorted(signs))))
-    return places
+    return [row for row in frameworks.FLAT_LISTS.items() if row[1] in parts], places
+
+
+def _is_reply(found: Found, lists: Sequence[Found]) -> bool:
+    """Messages in a call's output are its reply, and stay whole, unless they only repeat its input."""
+    if found.part is not Part.HISTORY or found.address.attribute != _OUTPUT:
+        return False
+    return all(
+        other.address.attribute == _OUTPUT or other.outline.keys != found.outline.keys for other in lists
+    )
 
 
 def _worth_bounding(found: Found) -> bool:
     # A flat list has been taken out of the attributes, so it cannot be passed over here.
     if found.part is Part.HISTORY or found.address.codec == flat.CODEC:
-        return len(found) > 0
+        return bool(found.outline.keys)
     return sum(found.outline.sizes) >= _MIN_BYTES
 
 

@@ -64,16 +64,16 @@ class Found(ABC):
     def write(self, body: Body, items: Sequence[Any], original: ListLayout | None = None) -> None:
         """Put `items` in this list's place: just as they stood in `original` if given, else densely."""
 
-    def keep(self, body: Body, positions: Sequence[int]) -> None:
-        """Write the list with only the items at these ascending positions, densely."""
-        self.write(body, [self.item(position) for position in positions])
+    def keep(self, body: Body, runs: Sequence[range]) -> None:
+        """Write the list with only the items in these ascending runs of positions, densely."""
+        self.write(body, [self.item(position) for run in runs for position in run])
 
     def leave(self, body: Body) -> None:  # noqa: B027
         """Write the list as it came. Only a codec that takes its list out of the body has work to do."""
 
     def keep_alone(self, body: Body, positions: Sequence[int]) -> None:
         """As `keep`, into an empty body: the same attribute and path, with nothing around them."""
-        self.keep(body, positions)
+        self.write(body, [self.item(position) for position in positions])
 
     def describe(self, entry: ListLayout) -> None:  # noqa: B027
         """Note in `entry` what `keep` loses besides the items."""

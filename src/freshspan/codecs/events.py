@@ -45,8 +45,9 @@ class EventList(Found):
             events.append(item)
         body.events = events + others[len(events) - len(items) :]
 
-    def keep(self, body: Body, positions: Sequence[int]) -> None:
-        omitted = set(self.outline.indices).difference(map(self.outline.indices.__getitem__, positions))
+    def keep(self, body: Body, runs: Sequence[range]) -> None:
+        indices = self.outline.indices
+        omitted = set(indices).difference(*(indices[run.start : run.stop] for run in runs))
         body.events = [event for index, event in enumerate(self.events) if index not in omitted]
 
     def keep_alone(self, body: Body, positions: Sequence[int]) -> None:
@@ -59,7 +60,7 @@ class EventList(Found):
             entry.indices = pack_numbers(self.outline.indices)
 
 
-def read(events: Sequence[Event]) -> EventList:
+def read(events: Sequence[Event]) -> list[EventList]:
     """The messages among `events`. Raises one of `wire.UNENCODABLE` if OTLP would drop part of one."""
     builder = OutlineBuilder()
     for index, event in enumerate(events):
@@ -69,4 +70,4 @@ def read(events: Sequence[Event]) -> EventList:
             content = wire.pack((event.name, attributes, event.dropped_attributes))
             builder.add(content, named_role(MESSAGE_EVENTS[event.name]), _FRAMING)
             builder.outline.indices.append(index)
-    return EventList(ADDRESS, Part.HISTORY, builder.finish(), events)
+    return [EventList(ADDRESS, Part.HISTORY, builder.finish(), events)]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, repeat
+from itertools import chain, compress, count, repeat
 from typing import Any
 
 from freshspan import wire
@@ -43,10 +43,10 @@ class FlatList(Found):
             for name, value in fields.items():
                 attributes[prefix + name] = value
 
-    def keep(self, body: Body, positions: Sequence[int]) -> None:
+    def keep(self, body: Body, runs: Sequence[range]) -> None:
         attributes, keys, values, prefix = body.attributes, self.keys, self.values, self.address.attribute
         ends, indices = self.outline.ends, self.outline.indices
-        for index, position in enumerate(positions):
+        for index, position in enumerate(chain(*runs)):
             old, new = f"{prefix}.{indices[position]}", f"{prefix}.{index}"
             for i in range(ends[position - 1] if position else 0, ends[position]):
                 attributes[keys[i].replace(old, new, 1)] = values[i]
@@ -59,26 +59,24 @@ class FlatList(Found):
             entry.indices = pack_numbers(self.outline.indices)
 
 
-def has_list(attributes: Mapping[str, Any], prefix: str) -> bool:
-    return any(map(str.startswith, attributes, repeat(f"{prefix}.")))
-
-
 def take(
     attributes: Mapping[str, Any], prefix: str, part: Part, recall: Recall
-) -> tuple[FlatList, Mapping[str, Any]]:
-    """Split attributes into the list under `prefix`, which may be empty, and all the others."""
-    address, dotted = Address(CODEC, prefix), f"{prefix}."
-    first = next(compress(count(), map(str.startswith, attributes, repeat(dotted))), 0)
-    keys, values = list(attributes), list(attributes.values())
-    prover = _FlatProver(keys[first:], values[first:])
-    builder = OutlineBuilder(recall(address), prover)
+) -> tuple[list[FlatList], Mapping[str, Any]]:
+    """Split attributes into the list under `prefix`, if there is one, and all the others."""
+    dotted = f"{prefix}."
+    first = next(compress(count(), map(str.startswith, attributes, repeat(dotted))), None)
+    if first is None:
+        return [], attributes
+    address, other_keys, other_values = Address(CODEC, prefix), list(attributes), list(attributes.values())
+    keys, values = other_keys[first:], other_values[first:]
+    builder = OutlineBuilder(recall(address), _FlatProver(keys, values))
     outline, known = builder.outline, builder.outline.end
-    # What is proved stays with the prover, and the rest is put after it in order.
-    del keys[first : first + known], values[first : first + known], prover.keys[known:], prover.values[known:]
+    # What is proved stays in the list, and the rest is put after it in order.
+    del other_keys[first : first + known], other_values[first : first + known], keys[known:], values[known:]
 
-    others = dict(zip(keys, values, strict=True))
+    others, rest = dict(zip(other_keys, other_values, strict=True)), other_keys[first:]
     items: dict[int, dict[str, Any]] = {}
-    for key in compress(keys, map(str.startswith, keys, repeat(dotted))):
+    for key in compress(rest, map(str.startswith, rest, repeat(dotted))):
         if match := _INDEX_AND_FIELD.fullmatch(key, len(dotted)):
             items.setdefault(int(match[1]), {})[match[2]] = others.pop(key)
     if items and known and min(items) <= outline.indices[-1]:
@@ -89,19 +87,23 @@ def take(
         for name, value in fields.items():
             if type(value) is not str:
                 wire.check(value)
-            prover.keys.append(f"{dotted}{index}.{name}")
-        prover.values += fields.values()
+            keys.append(f"{dotted}{index}.{name}")
+            values.append(value)
         builder.add(wire.pack(fields), flat_role(fields), (len(prefix) + _FRAMING) * len(fields))
-        outline.ends.append(len(prover.keys))
+        outline.ends.append(len(keys))
         outline.indices.append(index)
-    return FlatList(address, part, builder.finish(), prover.keys, prover.values), others
+    return [FlatList(address, part, builder.finish(), keys, values)], others
+
+
+def empty(prefix: str) -> FlatList:
+    return FlatList(Address(CODEC, prefix), Part.COPY, Outline(), [], [])
 
 
 class _FlatProver(Prover):
     __slots__ = ("keys", "values")
 
     def __init__(self, keys: list[str], values: list[Any]) -> None:
-        super().__init__()
+        Prover.__init__(self)
         self.keys, self.values = keys, values
 
     def stretch(self, start: int, end: int) -> memoryview:
@@ -112,4 +114,4 @@ class _FlatProver(Prover):
 
     def prove(self, end: int) -> object:
         # The keys of a dict have their hashes already.
-        return hash(tuple(self.keys[:end])), super().prove(end)
+        return hash(tuple(self.keys[:end])), Prover.prove(self, end)

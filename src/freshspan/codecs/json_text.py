@@ -7,6 +7,7 @@ anywhere. So a stretch that is known to repeat the last call is stepped over unr
 import json
 import re
 import sys
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, repeat
@@ -23,12 +24,14 @@ CODEC, SINGLE_CODEC = "json", "json-one"
 
 #: Deeper text might parse here and overflow the stack of whoever restores it.
 _MAX_DEPTH = 500
+_WIDE = "w" if sys.version_info >= (3, 13) else "u"
 
 _W = r"[ \t\r\n]*"
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _SPACE = re.compile(_W)
-_GAP = re.compile(f"{_W}(?:,{_W})?")
-_NAME = re.compile(f"({_STRING}){_W}:{_W}")
+_COMMA = re.compile(f"{_W},{_W}")
+_FIRST_NAME, _NEXT_NAME = (re.compile(f"{comma}{_W}({_STRING}){_W}:{_W}") for comma in ("", f"{_W},"))
+_FIRST_ITEM = re.compile(rf"{_W}(?![ \t\r\n\]])")
 _BATCH = re.compile(rf'\[{_W}\[{_W}(?:"(\w{{1,16}})")?')
 _CONTAINER = re.compile(rf"{_W}[\[{{]")
 
@@ -66,11 +69,18 @@ class JsonArray(_InText):
         start = (ends[position - 1] if position else 0) + len(self.outline.gaps[position])
         return self.text[self.start + 1 + start : self.start + 1 + ends[position]]
 
-    def keep(self, body: Body, positions: Sequence[int]) -> None:
-        ends, gaps, text, inside = self.outline.ends, self.outline.gaps, self.text, self.start + 1
-        if len(positions) < len(ends):
-            items = [text[inside + (p and ends[p - 1]) + len(gaps[p]) : inside + ends[p]] for p in positions]
-            self.write(body, items)
+    def keep(self, body: Body, runs: Sequence[range]) -> None:
+        ends, gaps, inside = self.outline.ends, self.outline.gaps, self.start + 1
+        splices = body.splices.setdefault(self.address.attribute, [])
+        if not runs:
+            splices.append((inside, self.end - 1, ""))
+            return
+        # An item goes with the comma before it. Those before the first that stays go with the one after.
+        if first := runs[0].start:
+            splices.append((inside + len(gaps[0]), inside + ends[first - 1] + len(gaps[first]), ""))
+        for run, following in zip(runs, [*[run.start for run in runs[1:]], len(ends)], strict=True):
+            if following > run.stop:
+                splices.append((inside + ends[run.stop - 1], inside + ends[following - 1], ""))
 
     def describe(self, entry: ListLayout) -> None:
         if len(entry.presence) > 1:
@@ -153,55 +163,50 @@ class _Walk:
             _check_depth(value)
         return value, end, content
 
-    def _gap(self, at: int, closing: str, first: bool) -> str | None:
-        """What stands before the next item or member, or None if there is none."""
-        gap: str = _GAP.match(self._text, at)[0]  # type: ignore[index]
-        closed = self._text[at + len(gap)] == closing
-        if ("," in gap) == (first or closed):
-            raise ValueError("a comma is missing or out of place")
-        return None if closed else gap
-
     def _is_batch(self, at: int) -> bool:
         """An array of arrays is a batch of histories, unless those are (role, text) pairs."""
         match = _BATCH.match(self._text, at)
         return match is not None and named_role(match[1]) == OPAQUE
 
     def _object(self, start: int, node: Node, path: Path) -> int:
-        at, seen = start + 1, set()
-        while (gap := self._gap(at, "}", at == start + 1)) is not None:
-            member = _NAME.match(self._text, at + len(gap))
-            if member is None:
-                raise ValueError("a member has no name")
+        text, at = self._text, start + 1
+        seen: set[str] = set()
+        while member := (_NEXT_NAME if seen else _FIRST_NAME).match(text, at):
             name = member[1][1:-1]
             if "\\" in name or not name.isascii():
-                name = self._parse(member.start())[0]
+                name = self._parse(member.start(1))[0]
             inner = (*path, name)
             if name in seen:
                 # Of two members with one name the last counts, as it does for a parser.
                 self.found = [found for found in self.found if found.address.path[: len(inner)] != inner]
             seen.add(name)
             at = self.value(member.end(), node.member(name), inner)
-        return _skip_space(self._text, at) + 1
+        return self._close(at, "}")
 
     def _first_item(self, start: int, node: Node, path: Path) -> int:
         at = start + 1
-        while (gap := self._gap(at, "]", at == start + 1)) is not None:
-            at = self.value(at + len(gap), node if at == start + 1 else None, (*path, 0))
-        return _skip_space(self._text, at) + 1
+        while gap := (_FIRST_ITEM if at == start + 1 else _COMMA).match(self._text, at):
+            at = self.value(gap.end(), node if at == start + 1 else None, (*path, 0))
+        return self._close(at, "]")
 
     def _array(self, start: int, part: Part, path: Path) -> int:
         text, inside, address = self._text, start + 1, Address(CODEC, self._attribute, path)
-        builder = OutlineBuilder(self._recall(address), _TextProver(text, inside))
-        outline = builder.outline
+        builder = OutlineBuilder(self._recall(address), TextProver(text, inside))
+        outline, has_roles = builder.outline, part is Part.HISTORY
         at = inside + outline.end
-        while (gap := self._gap(at, "]", at == inside)) is not None:
-            value, at, content = self._parse(at + len(gap))
-            builder.add(content, role_of(value) if part is Part.HISTORY else OPAQUE)
+        while gap := (_FIRST_ITEM if at == inside else _COMMA).match(text, at):
+            value, at, content = self._parse(gap.end())
+            builder.add(content, role_of(value) if has_roles else OPAQUE)
             outline.ends.append(at - inside)
-            outline.gaps.append(sys.intern(gap))
-        end = _skip_space(text, at) + 1
+            outline.gaps.append(sys.intern(gap[0]))
+        end = self._close(at, "]")
         self.found.append(JsonArray(address, part, builder.finish(), text, start, end))
         return end
+
+    def _close(self, at: int, bracket: str) -> int:
+        if self._text[at] != bracket and self._text[at := _skip_space(self._text, at)] != bracket:
+            raise ValueError("a comma or a bracket is missing")
+        return at + 1
 
     def _single(self, start: int, part: Part, path: Path) -> int:
         value, end, content = self._parse(start)
@@ -213,15 +218,17 @@ class _Walk:
         return end
 
 
-class _TextProver(Prover):
+class TextProver(Prover):
     __slots__ = ("_offset", "_text")
 
     def __init__(self, text: str, offset: int) -> None:
-        super().__init__()
+        Prover.__init__(self)
         self._text, self._offset = text, offset
 
-    def stretch(self, start: int, end: int) -> bytes:
-        return self._text[self._offset + start : self._offset + end].encode()
+    def stretch(self, start: int, end: int) -> bytes | memoryview:
+        text = self._text[self._offset + start : self._offset + end]
+        # Beyond ASCII, widening the characters is three times as fast as encoding them.
+        return text.encode() if self._text.isascii() else memoryview(array(_WIDE, text))
 
 
 def _check_depth(value: Any) -> None:
