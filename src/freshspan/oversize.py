@@ -23,10 +23,10 @@ def send_ahead(call: Call, outbox: Outbox, problems: Problems) -> Parcel | None:
     The outbox must be empty. What did get through stays delivered, so the next call has less to send.
     """
     room = outbox.room_for(call.span)
-    kept = _shrink(call, room)
-    for listed, positions in zip(call.admission.lists, kept, strict=True):
-        ahead = sorted(set(due_positions(listed, {})).difference(positions))
-        for parcel in _history_parcels(call, listed, ahead, room):
+    due = [set(due_positions(listed, {})) for listed in call.admission.lists]
+    kept = _shrink(call, due, room)
+    for listed, owed, positions in zip(call.admission.lists, due, kept, strict=True):
+        for parcel in _history_parcels(call, listed, sorted(owed.difference(positions)), room):
             outbox.add(parcel)
             if outbox.send():
                 continue
@@ -38,8 +38,8 @@ def send_ahead(call: Call, outbox: Outbox, problems: Problems) -> Parcel | None:
     return call.build(kept, kept)
 
 
-def _shrink(call: Call, room: int) -> Selection:
-    """As much of the call's window as fits, shared evenly between its lists."""
+def _shrink(call: Call, due: list[set[int]], room: int) -> Selection:
+    """As much as fits of the call's window and then of what is due, shared evenly between its lists."""
     lists, windows = call.reading.lists, call.windows()
     nothing: Selection = [()] * len(lists)
     bare = call.build(nothing, nothing).size or 0
@@ -47,19 +47,20 @@ def _shrink(call: Call, room: int) -> Selection:
     hopeless = bare > room
     budget = (room if hopeless else room - bare) // len(lists)
     while True:
-        kept: Selection = [_newest(*pair, budget) for pair in zip(lists, windows, strict=True)]
+        kept: Selection = [_newest(*each, budget) for each in zip(lists, windows, due, strict=True)]
         if hopeless or not budget or (call.build(kept, nothing).size or 0) <= room:
             return kept
         budget //= 2
 
 
-def _newest(found: Found, wanted: set[int], budget: int) -> list[int]:
+def _newest(found: Found, shown: set[int], due: set[int], budget: int) -> list[int]:
     roles = found.outline.roles
-    kept: list[int] = []
     lead = window.leading_instructions(roles)
-    for step in (*window.steps_backwards(roles, lead), range(lead)):
+    steps = [*window.steps_backwards(roles, lead), range(lead)]
+    kept: list[int] = []
+    for step in sorted(steps, key=shown.isdisjoint):
         size = sum(found.outline.sizes[step.start : step.stop])
-        if size <= budget and wanted.issuperset(step):
+        if size <= budget and not (shown.isdisjoint(step) and due.isdisjoint(step)):
             kept += step
             budget -= size
     return sorted(kept)

@@ -1,78 +1,36 @@
 """Rebuild the original spans from bounded ones. It never guesses: what is not there is reported."""
 
+import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, NamedTuple
 
+from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk, hint, layout
-from freshspan.attributes import BOOKKEEPING, CALL, FRESHNESS, HISTORY_SPAN, LAYOUT, LEDGER, MISSING, OMITTED
+from freshspan.attributes import (
+    BOOKKEEPING,
+    CALL,
+    HISTORY_SPAN,
+    LAYOUT,
+    LEDGER,
+    METADATA_HINT,
+    MISSING,
+    OMITTED,
+)
 from freshspan.codecs import Found, Reading, reopen_lists
+from freshspan.kinds import Kind, kind_of
 from freshspan.layout import Address, Layout, LayoutError, ListLayout
+from freshspan.restored import ListState, MissingSpansError, Restored
+from freshspan.shelf import Positions, Shelf, holes, stretches
 
+__all__ = ["Archive", "ListState", "MissingSpansError", "Restored", "is_history_span", "restore"]
 
-class ListState(NamedTuple):
-    """How one list of a span was restored. Positions count in the original list."""
-
-    length: int
-    #: The items that the bounded span carried itself.
-    carried: Sequence[int]
-    #: The items that could not be found. The restored list has all the others, in order.
-    gaps: Sequence[int]
-
-
-@dataclass(frozen=True)
-class Restored:
-    """A span as far as it could be rebuilt, and what it lacks."""
-
-    span: ReadableSpan
-    #: How many messages it lacks; at least 1 if it is incomplete in any way.
-    missing: int = 0
-    reason: str = ""
-    ledger: str | None = None
-    call: int | None = None
-    #: The calls of its ledger up to this one that are absent or damaged, if it is incomplete.
-    missing_calls: Sequence[range] = ()
-    #: Its lists, the flat history first. One that disagrees with the layout is not among them.
-    lists: Mapping[Address, ListState] = field(default_factory=dict)
-
-    def describe(self) -> str:
-        """One line on an incomplete span, with no content."""
-        line = f"span {self.span.context.span_id:016x}"
-        if self.ledger:
-            line += f" (call {self.call} of ledger {self.ledger})"
-        line += f": {self.reason}"
-        if self.missing_calls:
-            runs = [
-                f"{r.start}" if r.stop == r.start + 1 else f"{r.start}-{r.stop - 1}"
-                for r in self.missing_calls
-            ]
-            line += f"; missing or damaged calls: {', '.join(runs[:20])}{', ...' if runs[20:] else ''}"
-        return line
-
-
-class MissingSpansError(LookupError):
-    """Some spans cannot be rebuilt from the ones given.
-
-    Attributes:
-        incomplete: Those spans, each with what could be found and what is missing.
-        span_ids: Their ids, in hexadecimal.
-        missing_calls: For each ledger, the ranges of call numbers that are absent or damaged.
-    """
-
-    def __init__(self, incomplete: Sequence[Restored]) -> None:
-        self.incomplete = incomplete
-        self.span_ids = [f"{each.span.context.span_id:016x}" for each in incomplete]
-        by_call = sorted(incomplete, key=lambda each: each.call or 0)
-        self.missing_calls = {each.ledger: each.missing_calls for each in by_call if each.ledger}
-        lines = [each.describe() for each in incomplete[:10]]
-        if len(incomplete) > len(lines):
-            lines.append(f"and {len(incomplete) - len(lines)} more")
-        heading = f"{len(incomplete)} span(s) cannot be restored whole (partial=True returns what there is):"
-        super().__init__("\n  ".join([heading, *lines]))
+_MAX_COUNT = 2**53
+#: The hint as `freshspan.hint` writes it: the first member of the object.
+_HINT = re.compile(rf"""\s*\{{\s*["']{METADATA_HINT}["']\s*:\s*([0-9]+)""")
 
 
 def restore(spans: Iterable[ReadableSpan], *, partial: bool = False) -> list[ReadableSpan]:
@@ -97,9 +55,10 @@ class Archive:
     """The messages of a set of bounded spans, each held once, from which any of them can be restored."""
 
     def __init__(self, spans: Iterable[ReadableSpan] = ()) -> None:
-        #: By ledger and list, then by number: the earliest call that carries the item, and the item.
-        self._items: dict[tuple[str, Address], dict[int, tuple[int, Any]]] = {}
+        self._shelves: dict[tuple[str, Address], Shelf] = {}
         self._sound_calls: dict[str, set[int]] = {}
+        #: For each ledger that was asked about, the calls that are not among those.
+        self._lost_calls: dict[str, list[range]] = {}
         for span in spans:
             self.add(span)
 
@@ -109,14 +68,14 @@ class Archive:
         with suppress(LayoutError):
             opened = _Opened.of(span)
             for entry, found in opened.sound:
-                items = self._items.setdefault((opened.ledger, entry.address), {})
-                numbers = layout.unpack_numbers(entry.numbers)
-                for own, position in enumerate(entry.present()):
-                    known = items.get(numbers[position])
-                    if known is None or opened.call < known[0]:
-                        items[numbers[position]] = (opened.call, found.item(own))
+                shelf = self._shelves.setdefault((opened.ledger, entry.address), Shelf())
+                carried = (number for each in stretches(entry) if each.is_carried for number in each.numbers)
+                for own, number in enumerate(carried):
+                    if shelf.wants(number, opened.call):
+                        shelf.put(number, opened.call, found.item(own))
             if not opened.damaged and not opened.layout.ahead:
                 self._sound_calls.setdefault(opened.ledger, set()).add(opened.call)
+                self._lost_calls.pop(opened.ledger, None)
 
     def restore_all(self, spans: Iterable[ReadableSpan]) -> Iterator[Restored]:
         """Restore spans one at a time, leaving out those that only carried messages ahead."""
@@ -124,14 +83,14 @@ class Archive:
 
     def restore(self, span: ReadableSpan) -> Restored:
         attributes = _sdk.attributes_of(span)
-        if not any(key in attributes for key in (FRESHNESS, LEDGER, LAYOUT)):
-            return Restored(span)
+        if attributes.keys().isdisjoint(BOOKKEEPING):
+            return _without_bookkeeping(span, attributes)
         omitted = _integer(attributes.get(OMITTED))
-        if LEDGER not in attributes and LAYOUT not in attributes:
+        if attributes.keys().isdisjoint((LEDGER, CALL, LAYOUT)) and omitted is not None:
             reason = "the lossy window never exported its earlier messages"
             return Restored(_as_stored(span, omitted), omitted, reason if omitted else "")
         try:
-            return self._rebuild(span, _Opened.of(span), omitted)
+            return self._rebuild(span, _Opened.of(span), omitted or 0)
         except LayoutError as error:
             return Restored(_as_stored(span, omitted or 1), omitted or 1, str(error))
 
@@ -160,21 +119,29 @@ class Archive:
         return Restored(restored, missing, reason, opened.ledger, opened.call, missing_calls, lists)
 
     def _gather(self, ledger: str, entry: ListLayout, found: Found) -> tuple[list[Any], ListState]:
-        others = self._items.get((ledger, entry.address), {})
-        own = {position: index for index, position in enumerate(entry.present())}
-        items, gaps = [], []
-        for position, number in enumerate(layout.unpack_numbers(entry.numbers)):
-            if position in own:
-                items.append(found.item(own[position]))
-            elif number in others:
-                items.append(others[number][1])
-            else:
-                gaps.append(position)
-        return items, ListState(entry.length, list(own), gaps)
+        shelf = self._shelves.get((ledger, entry.address)) or Shelf()
+        items: list[Any] = []
+        carried: list[int] = []
+        gaps: list[range] = []
+        for position, numbers, is_carried in stretches(entry):
+            if is_carried:
+                items += map(found.item, range(len(carried), len(carried) + len(numbers)))
+                carried += range(position, position + len(numbers))
+                continue
+            held = shelf.held(numbers)
+            items += map(shelf.items.__getitem__, held)
+            if len(held) < len(numbers):
+                shift = position - numbers.start
+                gaps += (range(hole.start + shift, hole.stop + shift) for hole in holes(held, numbers))
+        return items, ListState(entry.length, carried, Positions(gaps))
 
     def _missing_calls(self, opened: "_Opened") -> list[range]:
-        sound = sorted(call for call in self._sound_calls.get(opened.ledger, ()) if call <= opened.call)
-        return [range(a + 1, b) for a, b in pairwise([0, *sound, opened.call + 1]) if b > a + 1]
+        if opened.ledger not in self._lost_calls:
+            sound = sorted(self._sound_calls.get(opened.ledger, set()) - {0})
+            self._lost_calls[opened.ledger] = holes(sound, range(1, _MAX_COUNT + 1))
+        lost = self._lost_calls[opened.ledger]
+        lost = lost[: bisect_right(lost, opened.call, key=lambda run: run.start)]
+        return [*lost[:-1], *(range(run.start, min(run.stop, opened.call + 1)) for run in lost[-1:])]
 
 
 def is_history_span(span: ReadableSpan) -> bool:
@@ -197,7 +164,7 @@ class _Opened(NamedTuple):
         ledger = str(attributes.get(LEDGER))
         decoded = layout.decode(attributes.get(LAYOUT), ledger)
         reading = reopen_lists(attributes, _sdk.events_of(span), [entry.address for entry in decoded.lists])
-        opened = cls(ledger, _integer(attributes.get(CALL)), decoded, reading, [], [])
+        opened = cls(ledger, _integer(attributes.get(CALL)) or 0, decoded, reading, [], [])
         by_address = {found.address: found for found in reading.lists}
         for entry in decoded.lists:
             found = by_address.get(entry.address)
@@ -206,6 +173,18 @@ class _Opened(NamedTuple):
             else:
                 opened.damaged.append((entry, found))
         return opened
+
+
+def _without_bookkeeping(span: ReadableSpan, attributes: Mapping[str, Any]) -> Restored:
+    """A span that was never bounded, unless something on it says otherwise."""
+    if MISSING in attributes:
+        missing = _integer(attributes[MISSING]) or 1
+        return Restored(span, missing, f"an earlier restore lacked {missing} of its messages")
+    match = _HINT.match(str(attributes.get(SpanAttributes.METADATA)))
+    if match and kind_of(attributes) is Kind.CALL:
+        missing = _integer(match[1]) or 1
+        return Restored(_as_stored(span, missing), missing, "its freshspan.* attributes were removed")
+    return Restored(span)
 
 
 def _as_stored(span: ReadableSpan, missing: int) -> ReadableSpan:
@@ -225,8 +204,9 @@ def _finished(
     return _sdk.copy_with(span, attributes, events)
 
 
-def _integer(value: object) -> int:
-    """A count as stored, which may be text (Zipkin) or a float (a dataframe). 0 if it is no count."""
+def _integer(value: object) -> int | None:
+    """A count as stored, which may be text (Zipkin) or a float (a dataframe). None if it is no count."""
     with suppress(ValueError, OverflowError):
-        return max(int(float(str(value))), 0)
-    return 0
+        if 0 <= (number := int(float(str(value)))) <= _MAX_COUNT:
+            return number
+    return None

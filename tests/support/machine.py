@@ -1,0 +1,267 @@
+"""A state machine that mixes calls, marks, agents, failures, evictions and restarts.
+
+tests/promises/test_machine.py runs it briefly with a fixed seed, and scripts/soak.py at length.
+"""
+
+import json
+import re
+from collections import Counter, deque
+from itertools import count
+
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Event, ReadableSpan
+
+import freshspan
+from freshspan import layout
+from freshspan.attributes import BOOKKEEPING, HISTORY_SPAN
+from freshspan.restoration import Archive
+from support import chat
+from support.rig import Sink, contents, wire_bytes
+from support.stage import AGENT, Stage
+
+#: What the runs have come across, so that a test can tell that they were not idle.
+seen = Counter()
+
+#: Every text has one of these words, and a redactor replaces them.
+_WORD = re.compile(r"secret[0-9]+")
+_INDEX = re.compile(r"\.[0-9]+\.")
+
+FORMS = {
+    "openinference": lambda history: (chat.llm_attributes(history, [chat.tool("secret0")]), ()),
+    "gen_ai": lambda history: (
+        {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(history, indent=1)},
+        (),
+    ),
+    "events": lambda history: (
+        {"gen_ai.operation.name": "chat"},
+        [(f"gen_ai.{message['role']}.message", {"content": json.dumps(message)}) for message in history],
+    ),
+    "state": lambda history: (
+        {"openinference.span.kind": "CHAIN", "input.value": json.dumps({"messages": history})},
+        (),
+    ),
+}
+EDITS = (
+    "none",
+    "turn",
+    "turn",
+    "turn",
+    "step",
+    "step",
+    "repeat",
+    "large",
+    "large",
+    "slide",
+    "rewrite",
+    "swap",
+    "cut",
+)
+
+_sessions = st.sampled_from([None, "a", "a", "b"])
+_users = st.sampled_from([None, None, "u"])
+_indices = st.integers(0, 3)
+
+
+class Conversations(RuleBasedStateMachine):
+    @initialize(
+        window=st.sampled_from(["turn", "delta"]),
+        max_turn_bytes=st.sampled_from([300, 16_384]),
+        max_request_bytes=st.sampled_from([6_000, 4_000_000]),
+        max_state_bytes=st.sampled_from([64_000_000, 64_000_000, 40_000]),
+        share_within=st.sampled_from(["session", "session", "session", "trace"]),
+    )
+    def start(self, **options):
+        self.outcomes, self.words = deque(), count(1)
+        self.sink = Sink(lambda *_: self.outcomes.popleft() if self.outcomes else "ok")
+        self.stage = Stage(self.sink, **options)
+        self.tracers = [self.stage.tracer, self.stage.tracer, self.stage.tracer_of("other")]
+        # All begin alike, so that only their tenants keep them apart.
+        opening = [chat.system(self.text()), chat.user(self.text())]
+        self.histories = [list(opening), list(opening)]
+        self.agents, self.running, self.callers = [], [], []
+        #: By span id: the tenant, and the marks that its session had had when the span began.
+        self.tenants, self.epochs, self.marks = {}, {}, Counter()
+        self.ledgers, self.originals, self.checked = {}, {}, 0
+        self.delivered, self.stored, self.redacted = Archive(), Archive(), Archive()
+
+    def text(self, size=10):
+        return f"secret{next(self.words)} é" + "." * size
+
+    def edit(self, history, how):
+        if how == "step":
+            call_id = f"call{next(self.words)}"
+            history += [chat.calls(call_id), chat.result(call_id, self.text(100))]
+        elif how == "repeat":
+            history += [chat.assistant("ok"), chat.user("continue")]
+        elif how in ("turn", "large"):
+            history += [chat.assistant(self.text()), chat.user(self.text(2500 if how == "large" else 10))]
+        elif how == "slide" and len(history) > 3:
+            del history[1:3]
+        elif how == "rewrite":
+            history[len(history) // 2] = chat.user(self.text())
+        elif how == "swap":
+            history[-1], history[-2] = history[-2], history[-1]
+        elif how == "cut":
+            history[1:] = [chat.user(self.text())]
+
+    def open(self, service, under, session, user, attributes):
+        """Start a span under an agent, open or ended, or under none. Note whose it is."""
+        parent = self.agents[-1 - under] if under < len(self.agents) else None
+        own = {key: value for key, value in (("session.id", session), ("user.id", user)) if value}
+        context = trace.set_span_in_context(parent) if parent else Context()
+        span = self.tracers[service].start_span("span", context, attributes=attributes | own)
+        _, inherited_session, inherited_user = self.tenants[parent.context.span_id] if parent else [None] * 3
+        tenant = (span.resource, session or inherited_session, user or inherited_user)
+        self.tenants[span.context.span_id], self.epochs[span.context.span_id] = tenant, self.marks[tenant[1]]
+        return span
+
+    def begin_call(self, caller, how):
+        which, form, *whose = caller
+        self.edit(self.histories[which], how)
+        attributes, events = FORMS[form](self.histories[which])
+        span = self.open(*whose, attributes)
+        for event in events:
+            span.add_event(*event)
+        return span
+
+    @rule(
+        caller=st.tuples(
+            st.integers(0, 1), st.sampled_from(list(FORMS)), st.integers(0, 2), _indices, _sessions, _users
+        )
+    )
+    def new_caller(self, caller):
+        self.callers.append(caller)
+        self.begin_call(caller, "turn").end()
+
+    @precondition(lambda self: self.callers)
+    @rule(change=st.sampled_from([(2, 0), (2, 2), (3, 0), (3, 3), (4, "a"), (4, "b"), (5, "u"), (5, "v")]))
+    def caller_like_the_last(self, change):
+        caller = list(self.callers[-1])
+        caller[change[0]] = change[1]
+        self.new_caller(caller)
+
+    @precondition(lambda self: self.callers)
+    @rule(
+        index=_indices,
+        edits=st.lists(st.sampled_from(EDITS), min_size=1, max_size=5),
+        outcomes=st.lists(st.sampled_from(["ok", "ok", "fail", "raise", "store and fail"]), max_size=4),
+        flush=st.sampled_from(["each", "once", "later"]),
+    )
+    def converse(self, index, edits, outcomes, flush):
+        self.outcomes += outcomes
+        for how in edits:
+            self.begin_call(self.callers[-1 - index % len(self.callers)], how).end()
+            if flush == "each":
+                self.stage.flush()
+        if flush == "once":
+            self.stage.flush()
+
+    @precondition(lambda self: self.callers)
+    @rule(how=st.sampled_from(EDITS))
+    def start_slow_call(self, how):
+        self.running.append(self.begin_call(self.callers[-1], how))
+
+    @rule(under=_indices, session=_sessions, user=_users)
+    def start_agent(self, under, session, user):
+        self.agents.append(self.open(0, under, session, user, AGENT))
+        self.running.append(self.agents[-1])
+
+    @precondition(lambda self: self.running)
+    @rule(index=_indices)
+    def end_a_span(self, index):
+        self.running.pop(index % len(self.running)).end()
+
+    @rule(session=_sessions, under=_indices)
+    def mark(self, session, under):
+        with trace.use_span(self.agents[-1 - under] if under < len(self.agents) else trace.INVALID_SPAN):
+            freshspan.mark_compaction(session)
+        self.marks[session] += session is not None
+
+    @rule(what=st.sampled_from(["flush", "flush", "overflow", "minutes", "hours", "restart"]))
+    def upset(self, what):
+        if what == "overflow" and self.stage.queue:
+            self.stage.queue.popleft()
+        elif what == "restart":
+            self.stage.pipeline.forget()
+        self.stage.now += {"minutes": 40 * 60, "hours": 2 * 3600}.get(what, 0)
+        self.stage.flush()
+
+    @invariant()
+    def promises_hold(self):
+        assert self.stage.pipeline.store.memory <= self.stage.options.max_state_bytes
+        while self.stage.originals:
+            span = self.stage.originals.pop()
+            self.originals[span.context.span_id] = span
+        delivered, stored = set(map(id, self.sink.delivered)), set(map(id, self.sink.stored))
+        # Request by request, so that no span is saved by a later one.
+        for request in self.sink.requests[self.checked :]:
+            assert wire_bytes(request) <= self.stage.options.max_request_bytes
+            for span in request:
+                self.content_stays_where_it_was(span)
+                self.tenants_stay_apart(span)
+            if id(request[0]) in stored:
+                self.nothing_is_lost(self.stored, request)
+            if id(request[0]) in delivered:
+                self.nothing_is_lost(self.delivered, request)
+                self.nothing_is_lost(self.redacted, request, _redacted)
+            else:
+                seen["failed"] += 1
+        self.checked = len(self.sink.requests)
+
+    def teardown(self):
+        if hasattr(self, "stage"):
+            self.stage.flush()
+            self.promises_hold()
+
+    def nothing_is_lost(self, archive, request, downstream=lambda span: span):
+        request = list(map(downstream, request))
+        for span in request:
+            archive.add(span)
+        for restored in archive.restore_all(request):
+            assert not restored.missing, restored.describe()
+            original = self.originals[restored.span.context.span_id]
+            assert contents(restored.span) == contents(downstream(original))
+
+    def content_stays_where_it_was(self, span):
+        assert _words(span) <= _words(self.originals[_source(span)])
+        ours = {key: value for key, value in span.attributes.items() if key.startswith("freshspan.")}
+        assert set(ours) <= set(BOOKKEEPING)
+        if ours:
+            # A digest would be a large number, or text that is not the name of an attribute.
+            for entry in layout.decode(ours["freshspan.layout"], ours["freshspan.ledger"]).lists:
+                assert all(abs(number) < 10_000 for number in entry.numbers + entry.indices)
+                assert not "".join(gap for gap, _ in entry.spacing).strip(", \n")
+                assert set(entry.path) <= {"messages", "tools"}
+            seen["ahead" if span.name == HISTORY_SPAN else ours["freshspan.freshness"]] += 1
+            seen["omitting"] += bool(ours.get("freshspan.omitted"))
+
+    def tenants_stay_apart(self, span):
+        if ledger := span.attributes.get("freshspan.ledger"):
+            source = _source(span)
+            per_trace = self.stage.options.share_within == "trace" and span.context.trace_id
+            whose = (self.tenants[source], self.epochs[source], per_trace)
+            assert self.ledgers.setdefault(ledger, whose) == whose
+            if span.name == HISTORY_SPAN:
+                assert (span.attributes.get("session.id"), span.attributes.get("user.id")) == whose[0][1:]
+
+
+def _source(span):
+    return (span.parent if span.name == HISTORY_SPAN else span.context).span_id
+
+
+def _words(span):
+    """Each word of content, with the attribute that holds it."""
+    pairs = [(_INDEX.sub(".N.", key), value) for key, value in span.attributes.items()]
+    pairs += [(event.name, event.attributes.get("content")) for event in span.events]
+    return {(key, word) for key, value in pairs for word in _WORD.findall(str(value))}
+
+
+def _redacted(span):
+    def clean(attributes):
+        return {k: _WORD.sub("***", v) if isinstance(v, str) else v for k, v in attributes.items()}
+
+    events = [Event(event.name, clean(event.attributes), event.timestamp) for event in span.events]
+    return ReadableSpan(span.name, span.context, span.parent, span.resource, clean(span.attributes), events)
