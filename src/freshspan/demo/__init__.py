@@ -1,0 +1,1 @@
+"""A scripted agent conversation, traced with and without freshspan. No I/O."""
