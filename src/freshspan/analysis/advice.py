@@ -12,6 +12,8 @@ _DOMINANT = 0.35
 _WORTHWHILE = 1.25
 #: The share of the prompts' bytes below which waste is listed, but not worth changing a loop for.
 _NOTABLE = 0.02
+#: Fewer breaks of one kind than this are incidents, such as one call for a summary.
+_HABIT = 3
 
 
 def advise(report: Report) -> list[Advice]:
@@ -58,7 +60,7 @@ def _on_stock(report: Report, stock: Stock) -> Iterator[Advice]:
     if report.bytes < min(turn, delta) * _WORTHWHILE and not report.bounded:
         largest = report.largest_attributes[0]
         cause = (
-            f"{stock.fresh_calls:,} of {stock.calls_with_history:,} calls continue no earlier call here"
+            f"{stock.fresh_calls:,} of {stock.calls_with_history:,} calls repeat no earlier call's history"
             if 2 * stock.fresh_calls > stock.calls_with_history
             else f"few of their bytes are repeats. The largest part is {largest.name} on {largest.on}"
         )
@@ -93,7 +95,8 @@ def _on_waste(waste: Waste) -> Iterator[Advice]:
             "freshspan.annotate lets a reminder expire, or keeps only the latest copy of a message."
         )
         yield Advice("copies", text)
-    if (resent := sum(c.resent_bytes for c in waste.cache_breaks if not c.is_minor)) > least:
+    habits = [cause for cause in waste.cache_breaks if cause.calls >= _HABIT]
+    if (resent := sum(cause.resent_bytes for cause in habits)) > least:
         text = (
             f"{resent / waste.prompt_bytes:.0%} of what the model was sent had been sent before, but came "
             "after a change. Keep the start of a prompt the same, and put what varies at its end."

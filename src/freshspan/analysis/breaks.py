@@ -42,8 +42,6 @@ class Cause:
     #: The role of the first message that differs, or "tools".
     role: str
     change: Change
-    #: Whether only the end of the prompt was lost: the price of an expiring reminder or a side call.
-    is_minor: bool
     calls: int = 0
     resent_bytes: int = 0
     #: Summed over those of the calls whose spans give them.
@@ -89,8 +87,8 @@ class Breaks:
         change = _change(previous, sent, at)
         role = (sent if change == "inserted" else previous).items[at].role
         has_expired = change == "removed" and _is_reminder(previous, at, sent)
-        is_minor = has_expired or (not resent and at >= previous.lead)
-        cause = self._causes.setdefault((role, change, is_minor), Cause(role, change, is_minor))
+        at_end = has_expired or (not resent and at >= previous.lead)
+        cause = self._causes.setdefault((role, change, at_end), Cause(role, change))
         cause.calls += 1
         cause.resent_bytes += resent
         cause.prompt_tokens = add_tokens(cause.prompt_tokens, prompt.tokens.prompt)
@@ -101,12 +99,15 @@ class Breaks:
         cause.examples.sort(key=lambda each: -each.resent_bytes)
         del cause.examples[_EXAMPLES:]
 
-    def causes(self) -> list[Cause]:
-        return sorted(self._causes.values(), key=lambda c: (-c.resent_bytes, -c.calls, c.role, c.change))
+    def causes(self, *, at_end: bool) -> list[Cause]:
+        """With `at_end`, the breaks that are no waste: the price of an expiring reminder or a side call."""
+        causes = [cause for key, cause in self._causes.items() if key[2] == at_end]
+        return sorted(causes, key=lambda c: (-c.resent_bytes, -c.calls, c.role, c.change))
 
     def _sent(self, prompt: Prompt, span_id: str) -> _Sent:
+        names = ", ".join(tool.name for tool in prompt.tools)
         tools = [(tool.name, tool.description, tool.parameters) for tool in prompt.tools]
-        text = json.dumps(tools, ensure_ascii=False, default=as_json)
+        text = f"{names}: {json.dumps(tools, ensure_ascii=False, default=as_json)}" if tools else "(no tools)"
         lead = [Message(_TOOLS, (Text(text),), size=sum(t.size for t in prompt.tools)), *prompt.instructions]
         items = [*lead, *prompt.messages]
         keys = list(map(hash, items))

@@ -56,6 +56,7 @@ class Waste:
     copied_bytes: int = 0
     copies: list[Copy] = field(default_factory=list)
     cache_breaks: list[Cause] = field(default_factory=list)
+    end_changes: list[Cause] = field(default_factory=list)
 
 
 @dataclass

@@ -18,7 +18,7 @@ from opentelemetry.trace import SpanContext
 from xxhash import xxh3_128_digest
 
 from freshspan import _sdk
-from freshspan.frameworks import MARK_EVENTS
+from freshspan.places import is_mark
 from freshspan.sources.errors import SourceError
 
 _SCHEMA = """
@@ -142,7 +142,7 @@ class Spool:
 
 
 def marks_of(span: ReadableSpan) -> list[Event]:
-    return [event for event in _sdk.events_of(span) if event.name.lower() in MARK_EVENTS]
+    return list(filter(is_mark, _sdk.events_of(span)))
 
 
 def _no_room(cause: object) -> SourceError:

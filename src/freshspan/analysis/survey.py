@@ -15,18 +15,17 @@ from functools import lru_cache
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk, window
-from freshspan.analysis.breaks import Breaks, add_tokens
-from freshspan.analysis.copies import Copies
 from freshspan.analysis.findings import Attribute, Bounded, Report, Stock
 from freshspan.analysis.replay import Played, replay
 from freshspan.analysis.sizes import attribute_bytes, event_bytes, span_bytes
 from freshspan.analysis.spool import Spool
-from freshspan.attributes import FRESH, FRESHNESS, LAYOUT, LEDGER, MISSING
-from freshspan.codecs import find_lists, flat
+from freshspan.analysis.waste import WasteFinder
+from freshspan.attributes import FRESH, FRESHNESS, LAYOUT, LEDGER
+from freshspan.codecs import find_lists
 from freshspan.frameworks import Part
 from freshspan.kinds import Kind, kind_of
 from freshspan.options import Options, Window
-from freshspan.prompts import is_model_call, read_prompt
+from freshspan.prompts import is_model_call
 from freshspan.restoration import Archive, Restored, is_history_span
 from freshspan.roles import ASSISTANT
 
@@ -55,10 +54,11 @@ class _Survey:
         self._report = Report(duplicates=spool.duplicates)
         self._stock, self._bounded = Stock(dict.fromkeys(WINDOWS, 0)), Bounded()
         self._remaining: Counter[tuple[str, str]] = Counter()
-        self._copies, self._breaks = Copies(), Breaks()
+        self._waste = WasteFinder()
         #: Spans with a model call as their child, and whether it has a history. Two instrumentors often
         #: record one call, one inside the other, and it must count once.
         self._wrappers: dict[int | None, bool] = {}
+        #: The outer ones of such pairs.
         self._repeats: set[int] = set()
         #: Calls with exactly as many attributes as the limit allows, and the most that any call has.
         self._full_calls = self._most_attributes = 0
@@ -71,13 +71,12 @@ class _Survey:
         for ids in self._spool.groups():
             self._follow(ids)
 
-        report, waste = self._report, self._report.waste
+        report = self._report
         report.cut_spans += self._full_calls if self._most_attributes == _SDK_LIMIT else 0
         report.bounded = self._bounded if self._bounded.spans else None
         report.stock = self._stock if self._stock.calls_with_history or not report.bounded else None
         report.largest_attributes = [Attribute(*key, n) for key, n in self._remaining.most_common(_LISTED)]
-        waste.calls_with_copies, waste.copied_bytes = self._copies.calls, self._copies.resent_bytes
-        waste.copies, waste.cache_breaks = self._copies.largest(_LISTED), self._breaks.causes()
+        report.waste = self._waste.result()
         return report
 
     def _step(self, count: int) -> None:
@@ -150,7 +149,7 @@ class _Survey:
     def _follow(self, ids: Sequence[int]) -> None:
         # Adding a stock span to an archive does nothing, and a ledger's spans are all stock or all bounded.
         archive = Archive(map(self._spool.span, ids) if _is_bounded(self._spool.span(ids[0])) else ())
-        self._breaks.begin_conversation()
+        self._waste.begin_conversation()
         for id in ids:
             span = self._spool.span(id)
             if self._spool.entry(id).is_selected and not is_history_span(span):
@@ -158,7 +157,7 @@ class _Survey:
                 if _is_bounded(span):
                     self._count_bounded(span, restored)
                 if is_model_call(span) and id not in self._repeats:
-                    self._look_for_waste(restored.span)
+                    self._waste.add(restored.span, is_cut=self._is_cut(span))
             self._step(1)
 
     def _count_bounded(self, span: ReadableSpan, restored: Restored) -> None:
@@ -172,22 +171,6 @@ class _Survey:
             bounded.lossy += 1
         elif len(bounded.incomplete) < _EXPLAINED:
             bounded.incomplete.append(restored.describe())
-
-    def _look_for_waste(self, span: ReadableSpan) -> None:
-        waste, prompt, span_id = self._report.waste, read_prompt(span), f"{span.context.span_id:016x}"
-        # The limit on attributes cuts a flat list short, but leaves one inside a single attribute whole.
-        is_short = self._is_cut(span) and prompt.address and prompt.address.codec == flat.CODEC
-        if is_short or MISSING in _sdk.attributes_of(span):
-            waste.skipped_calls += 1
-            return
-        messages = [*prompt.instructions, *prompt.messages]
-        waste.calls += 1
-        waste.prompt_bytes += sum(each.size for each in messages) + sum(tool.size for tool in prompt.tools)
-        waste.prompt_tokens = add_tokens(waste.prompt_tokens, prompt.tokens.prompt)
-        waste.cached_tokens = add_tokens(waste.cached_tokens, prompt.tokens.cache_read)
-        self._copies.add(messages, span_id)
-        if not prompt.previous_response_id:
-            self._breaks.add(prompt, span_id)
 
     def _is_cut(self, span: ReadableSpan) -> bool:
         """Phoenix and Zipkin keep no count of what was dropped, but calls then stop at the very limit."""

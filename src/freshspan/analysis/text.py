@@ -85,13 +85,12 @@ def _waste(waste: Waste) -> Iterator[str]:
         yield f"    {size(copy.resent_bytes):>9}  {copy.role} message, {most}"
         yield f'{"":15}"{copy.excerpt}"'
 
-    major = [cause for cause in waste.cache_breaks if not cause.is_minor]
-    minor = [cause for cause in waste.cache_breaks if cause.is_minor]
+    major, minor = waste.cache_breaks, waste.end_changes
     yield f"  Cache breaks: {_total(major) if major else 'none'}"
     for cause in major[:5]:
         yield from _cause(cause)
     if minor:
-        yield f"  Changes at the end of a prompt, as when a reminder expires: {_total(minor)}"
+        yield f"  Changes at the end only (expected when reminders expire): {_total(minor)}"
         yield from _cause(minor[0])
 
 

@@ -1,0 +1,95 @@
+import gzip
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from freshspan.cli import main
+from freshspan.sources.files import read_spans
+from support.chat import dialogue
+from support.replay import CAPTURES
+from support.stored import contents, conversation, saved, span
+
+SPANS = conversation([dialogue(turns, padding=200) for turns in range(1, 7)])
+
+
+def run(*arguments, **more):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **more)
+
+
+def omitted(path):
+    return [each.attributes.get("freshspan.omitted") for each in read_spans(path)]
+
+
+@pytest.fixture
+def stock(tmp_path):
+    return saved(SPANS, tmp_path / "stock.jsonl")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.jsonl"
+
+
+@pytest.mark.parametrize("stack", ["langchain", "openai-chat-default-limits-sdk139"])
+@pytest.mark.parametrize("window", ["turn", "delta"])
+def test_restore_gives_the_input_back(stack, window, out, tmp_path):
+    capture, back = CAPTURES / f"{stack}.otlp.jsonl.gz", tmp_path / "back.jsonl"
+    assert run("bound", capture, "-o", out, "--window", window).exit_code == 0
+    assert run("restore", out, "-o", back).exit_code == 0
+    assert out.stat().st_size < 0.6 * back.stat().st_size
+    assert contents(read_spans(back)) == contents(read_spans(capture))
+
+
+def test_a_conversation_may_be_spread_over_files_in_any_order(tmp_path, out):
+    odd, even = saved(SPANS[1::2], tmp_path / "odd.jsonl"), saved(SPANS[::2], tmp_path / "even.jsonl")
+    result = run("bound", odd, even, "-o", out)
+    assert omitted(out) == [1, 5, 9, 0, 3, 7]
+    assert result.stderr.startswith("Bounded 6 of 6 spans with window turn: ")
+    assert "OTLP protobuf" in result.stderr
+
+
+def test_it_works_in_a_pipe(stock, out):
+    out.write_bytes(run("bound", "-", "-o", "-", input=gzip.compress(Path(stock).read_bytes())).stdout_bytes)
+    assert omitted(out) == [0, 1, 3, 5, 7, 9]
+
+
+def test_a_flag_wins_over_the_environment(stock, out, monkeypatch):
+    monkeypatch.setenv("FRESHSPAN_TURNS", "3")
+    run("bound", stock, "-o", out)
+    assert omitted(out)[-1] == 6
+    run("bound", stock, "-o", out, "--turns", 2)
+    assert omitted(out)[-1] == 8
+
+
+def test_bounding_twice_changes_nothing(stock, out, tmp_path):
+    run("bound", stock, "-o", out)
+    assert "0 of 6 spans (6 already were)" in run("bound", out, "-o", tmp_path / "again.jsonl").stderr
+    assert (tmp_path / "again.jsonl").read_bytes() == out.read_bytes()
+
+
+def test_the_lossy_window_comes_with_a_warning(stock, out):
+    assert "drops messages for good" in run("bound", stock, "-o", out, "--window", "lossy").stderr
+
+
+def test_a_list_that_cannot_be_read_is_named_once(tmp_path, out):
+    cut = {"openinference.span.kind": "LLM", "input.value": '{"messages": [{"role": "user", "content": "secr'}
+    result = run("bound", saved([span(cut, 1), span(cut, 2)], tmp_path / "cut.jsonl"), "-o", out)
+    assert result.stderr.count("Warning: input.value is exported as it came") == 1
+    assert "secr" not in result.stderr
+
+
+def test_an_input_is_refused_as_the_output(stock):
+    before = Path(stock).read_bytes()
+    assert run("bound", stock, "-o", stock).exit_code == 2
+    assert Path(stock).read_bytes() == before
+
+
+def test_a_broken_line_is_named_and_the_old_output_stays(stock, out, tmp_path):
+    out.write_text("old")
+    Path(stock).write_text(Path(stock).read_text() + "{broken\n")
+    result = run("bound", stock, "-o", out)
+    assert result.exit_code == 1
+    assert "stock.jsonl, line 2" in result.stderr
+    assert out.read_text() == "old"
+    assert len(list(tmp_path.iterdir())) == 2

@@ -1,0 +1,76 @@
+import json
+import re
+
+import pytest
+from click.testing import CliRunner
+
+from freshspan.cli import main
+from support.chat import assistant, dialogue, system, user
+from support.stored import bounded, conversation, saved, span
+
+CHAT = [dialogue(turns, padding=300) for turns in range(1, 13)]
+
+
+@pytest.fixture
+def report(tmp_path):
+    def run(spans, *arguments):
+        path = saved(spans, tmp_path / "spans.jsonl")
+        result = CliRunner().invoke(main, ["report", path, *arguments], catch_exceptions=False, color=True)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run
+
+
+def test_stock_traces_show_each_window_and_name_the_unit(report):
+    output = report(conversation(CHAT))
+    assert output.startswith("12 spans, 12 model calls\n\nSize (OTLP protobuf bytes, uncompressed)\n  now ")
+    assert re.findall(r"^  (\w+) +[\d.]+ kB +[\d.]+x smaller", output, re.M) == ["turn", "delta", "lossy"]
+    assert "input.value on model calls" in output
+
+
+def test_bounded_traces_show_the_saving_only_if_it_is_known(report):
+    spans = bounded(conversation(CHAT))
+    assert re.search(r"now .*x smaller\n  12 bounded spans: 1 fresh, 12 can be restored", report(spans))
+    assert "saving is unknown\n  11 bounded spans: 0 fresh, 0 can be restored" in report(spans[1:])
+
+
+def test_a_cache_break_shows_the_first_message_that_changed(report):
+    output = report(conversation([[system(f"It is {n}."), *dialogue(n)[1:]] for n in (1, 2)]))
+    assert re.search(
+        r'system message changed, in 1 call\n +message 1, .*\n +- "It is 1."\n +\+ "It is 2."', output
+    )
+    assert "prompt token" not in output
+
+
+def test_json_holds_the_same_figures(report):
+    found = json.loads(report(conversation(CHAT, session=None), "--json"))
+    assert found["unit"].startswith("OTLP protobuf bytes")
+    assert found["bytes"] > 3 * found["stock"]["windows"]["turn"]
+    assert (found["bounded"], found["waste"]["prompt_tokens"]) == (None, None)
+    assert [advice["code"] for advice in found["advice"]] == ["no_session"]
+
+
+def test_flags_change_the_forecast(report):
+    sizes = [json.loads(report(conversation(CHAT), "--json", "--turns", n))["stock"]["windows"] for n in "14"]
+    assert sizes[0]["turn"] < sizes[1]["turn"]
+
+
+def test_a_selected_span_is_restored_from_its_ledger_and_counted_alone(report):
+    spans = bounded(conversation(CHAT))
+    found = json.loads(report(spans, "--json", "--span", f"{spans[-1].context.span_id:016x}"))
+    assert (found["spans"], found["bounded"]["spans"], found["bounded"]["restorable"]) == (1, 1, 1)
+
+
+def test_no_escape_or_markup_in_a_message_or_a_name_takes_effect(report):
+    note = user("\x1b[2J[bold]Update the list.[/bold]\u202e")
+    spans = conversation([[user("q1"), note, assistant("a1"), user("q2"), note]])
+    spans.append(span({"\x1b[31m\nname": "x" * 9000}, 1))
+    output = report(spans)
+    assert r"\x1b[2J[bold]Update the list.[/bold]\u202e" in output
+    assert r"\x1b[31m\nname on other spans" in output
+    assert "\x1b" not in output + report(spans, "--json")
+
+
+def test_an_empty_file_has_no_spans(report):
+    assert report([]) == "0 spans, 0 model calls\n"
