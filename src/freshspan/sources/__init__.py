@@ -1,5 +1,18 @@
-"""Read spans from files, Phoenix and Jaeger, as they were exported. See docs/reading-traces.md."""
+"""Read spans from files, Phoenix and Jaeger. See docs/reading-traces.md."""
 
 from freshspan.sources.errors import SourceError
+from freshspan.sources.files import read_spans
+from freshspan.sources.jaeger import Jaeger
+from freshspan.sources.otlp_json import write_spans
+from freshspan.sources.phoenix import Phoenix
+from freshspan.sources.phoenix_client import restore_dataframe, restore_span_dicts
 
-__all__ = ["SourceError"]
+__all__ = [
+    "Jaeger",
+    "Phoenix",
+    "SourceError",
+    "read_spans",
+    "restore_dataframe",
+    "restore_span_dicts",
+    "write_spans",
+]

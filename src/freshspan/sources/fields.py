@@ -61,7 +61,7 @@ def frozen(value: Any) -> Any:
 
 def plain_resource(attributes: Mapping[str, Any]) -> Resource:
     """One object for all equal resources."""
-    return _plain_resource(json.dumps(attributes, sort_keys=True))
+    return _plain_resource(json.dumps(attributes, sort_keys=True, default=bytes.hex))
 
 
 @lru_cache(1024)

@@ -11,12 +11,15 @@ from typing import IO, Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan.sources import json_stream, otlp_json
+from freshspan.sources import jaeger_json, json_stream, otlp_json, phoenix_json
 from freshspan.sources.errors import FormatError, SourceError, decoding
 
 STANDARD_INPUT = "-"
 
 _GZIP_FIRST_BYTE = b"\x1f"
+#: The Collector's file exporter writes these between the spans if it serves several pipelines.
+_OTHER_SIGNALS = ("resourceLogs", "resourceMetrics", "resourceProfiles")
+_UNKNOWN = "this is JSON, but not OTLP traces or a download of Phoenix or Jaeger"
 
 
 def read_spans(path: str | os.PathLike[str]) -> Iterator[ReadableSpan]:
@@ -51,7 +54,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 def read_stream(file: IO[bytes], name: str) -> Iterator[ReadableSpan]:
     """As `read_spans`, from an open file, which stays open."""
-    buffered: Any = io.BufferedReader(file)  # type: ignore[type-var]
+    buffered: Any = io.BufferedReader(file)
     raw = gzip.GzipFile(fileobj=buffered) if buffered.peek(1).startswith(_GZIP_FIRST_BYTE) else buffered
     text = io.TextIOWrapper(raw, "utf-8-sig", "surrogateescape")
     try:
@@ -72,7 +75,22 @@ def _decode(document: Any) -> Iterator[ReadableSpan]:
     if isinstance(document, list | Iterator):
         for item in document:
             yield from _decode(item)
-    elif isinstance(document, dict) and "resourceSpans" in document:
+    elif not isinstance(document, dict):
+        raise FormatError(_UNKNOWN)
+    elif "resourceSpans" in document:
         yield from otlp_json.decode_request(document)
-    elif document != {}:
-        raise FormatError("this is JSON, but not OTLP traces or a download of Phoenix or Jaeger")
+    elif "batches" in document:
+        # OTLP under the name that Grafana Tempo gives it.
+        yield from otlp_json.decode_request({"resourceSpans": document["batches"]})
+    elif "resource_spans" in document:
+        yield from phoenix_json.decode_otlp_download(document)
+    elif phoenix_json.is_span(document):
+        yield phoenix_json.decode_span(document)
+    elif jaeger_json.is_trace(document):
+        yield from jaeger_json.decode_trace(document)
+    elif isinstance(document.get("result"), dict) and "resourceSpans" in document["result"]:
+        yield from jaeger_json.decode_v3(document)
+    elif isinstance(document.get("data"), list | Iterator):
+        yield from _decode(document["data"])
+    elif document and document.keys().isdisjoint(_OTHER_SIGNALS):
+        raise FormatError(_UNKNOWN)

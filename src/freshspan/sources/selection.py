@@ -1,6 +1,6 @@
 """Which spans a user asked for, and which others it takes to restore them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -22,6 +22,15 @@ def key_of(span: ReadableSpan) -> Key:
 def ledger_of(span: ReadableSpan) -> str | None:
     ledger = _sdk.attributes_of(span).get(LEDGER)
     return None if ledger is None else str(ledger)
+
+
+def distinct(spans: Iterable[ReadableSpan]) -> Iterator[ReadableSpan]:
+    """Each span once. Programs that seed `random` repeat their ids, so the start time counts too."""
+    seen = set()
+    for span in spans:
+        if (identity := (*key_of(span), span.start_time)) not in seen:
+            seen.add(identity)
+            yield span
 
 
 @dataclass
@@ -69,7 +78,7 @@ class Selection:
             if self.trace_ids and trace_id not in self.trace_ids:
                 continue
             if self.sessions:
-                family[key] = (span.parent.span_id if span.parent else 0, _own_session(span))
+                family[key] = _kin(span)
             if not self.span_ids or span_id in self.span_ids:
                 candidates.append((key, ledger_of(span)))
 
@@ -88,6 +97,15 @@ class Selection:
         if absent:
             raise SourceError(f"found no {', '.join(sorted(absent))} in {where}")
         return picked
+
+
+def session_of(span: ReadableSpan, spans: Iterable[ReadableSpan]) -> str | None:
+    """The span's own session, else that of its nearest ancestor among `spans`."""
+    return _inherited_session(key_of(span), {key_of(each): _kin(each) for each in (*spans, span)})
+
+
+def _kin(span: ReadableSpan) -> tuple[int, str | None]:
+    return span.parent.span_id if span.parent else 0, _own_session(span)
 
 
 def _several(values: str | Iterable[str]) -> Iterable[str]:

@@ -1,0 +1,105 @@
+"""GET JSON from one server. No message holds a key, and no request goes anywhere else."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+
+from freshspan.sources.errors import SourceError
+
+_BUSY = (429, 502, 503, 504)
+_GRPC_PORT = 4317
+
+
+class Refused(SourceError):
+    """The server answered, but not with what was asked for. `status` is 200 for a reply that is not JSON."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(
+        self, product: str, url: str, headers: Mapping[str, str], timeout: float, key_advice: str
+    ) -> None:
+        try:
+            parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise SourceError(f"the address of {product} is not an http:// or https:// URL") from None
+        # A password or a query may be a key.
+        self._url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        self._auth = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+        self._query, self._port = dict(parse_qsl(parts.query)), parts.port
+        self._headers, self._timeout, self._key_advice = (
+            {"Accept": "application/json", **headers},
+            timeout,
+            key_advice,
+        )
+        self.name = f"{product} at {self._url}"
+
+    def get(self, path: str, query: Mapping[str, Any] | None = None) -> Any:
+        response = self._request(path, {**self._query, **(query or {})})
+        status = response.status_code
+        if status in (401, 403):
+            raise SourceError(f"{self.name} refused access (HTTP {status}); {self._key_advice}")
+        if 300 <= status < 400:
+            raise SourceError(
+                f"{self.name} redirects (HTTP {status}), which is not followed, to keep keys safe; "
+                "give the final address, and check http:// against https://"
+            )
+        if status != 200:
+            # The body is left out: a proxy may repeat the request's headers in it.
+            raise Refused(f"{self.name} answered HTTP {status} for {path}", status)
+        try:
+            return response.json()
+        except (ValueError, RecursionError):
+            raise Refused(
+                f"{self.name} did not answer with JSON for {path}; check the address", status
+            ) from None
+
+    def _request(self, path: str, query: Mapping[str, Any]) -> requests.Response:
+        retry = Retry(
+            3,
+            0,
+            False,
+            status_forcelist=_BUSY,
+            backoff_factor=0.25,
+            raise_on_status=False,
+            respect_retry_after_header=False,
+            other=0,
+        )
+        try:
+            with requests.Session() as session:
+                session.mount(self._url, HTTPAdapter(max_retries=retry))
+                return session.get(
+                    self._url + path,
+                    params=query,
+                    headers=self._headers,
+                    auth=self._auth,
+                    timeout=self._timeout,
+                    allow_redirects=False,
+                )
+        except requests.Timeout:
+            problem = f"no answer within {self._timeout:g} s"
+        except requests.exceptions.SSLError:
+            problem = "TLS failed; check http:// against https://, and the certificate (REQUESTS_CA_BUNDLE)"
+        except (requests.exceptions.InvalidHeader, UnicodeError):
+            problem = "the key or a header has a character that HTTP does not allow"
+        except (requests.RequestException, ValueError):
+            problem = "the connection failed, or the reply stalled or broke off"
+            if self._port == _GRPC_PORT:
+                problem += f"; port {_GRPC_PORT} takes spans over gRPC, so give the address of the UI"
+        # Raised out here, the error has no context: the library's own names the headers or the query.
+        raise SourceError(f"{self.name}: {problem}")
+
+
+def parse_headers(text: str) -> dict[str, str]:
+    """`name=value,name=value`, as in OTEL_EXPORTER_OTLP_HEADERS. The SDK's parser logs what it rejects."""
+    pairs = (pair.partition("=") for pair in text.split(","))
+    return {unquote(name).strip().lower(): unquote(value).strip() for name, equals, value in pairs if equals}

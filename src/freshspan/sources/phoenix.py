@@ -1,0 +1,135 @@
+"""Fetch spans from Phoenix's REST API."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from openinference.semconv.resource import ResourceAttributes
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan.attributes import LEDGER
+from freshspan.frameworks import SESSION_KEYS
+from freshspan.sources import fields, phoenix_json
+from freshspan.sources.errors import SourceError, decoding
+from freshspan.sources.http import Api, Refused, parse_headers
+from freshspan.sources.selection import Selection
+from freshspan.sources.server import DEFAULT_TIMEOUT, Server
+
+ADDRESS_VARIABLES = ("PHOENIX_ENDPOINT", "PHOENIX_COLLECTOR_ENDPOINT")
+_DEFAULT_ADDRESS = "http://localhost:6006"
+#: Phoenix allows 1000, but one unbounded span can be a megabyte.
+_PAGE = 100
+#: As many as keep a URL short enough for any proxy.
+_IDS_A_REQUEST = 50
+_OTLP_PATH = re.compile(r"/v1/traces/?(?=$|[?#])")
+
+
+class Phoenix(Server):
+    """One project of a Phoenix server. Nothing is requested until spans are.
+
+    Args:
+        url: By default `PHOENIX_ENDPOINT`, else `PHOENIX_COLLECTOR_ENDPOINT`, else localhost:6006.
+        project: A name or an id. By default `PHOENIX_PROJECT`, else `PHOENIX_PROJECT_NAME`, else "default".
+        api_key: By default `PHOENIX_API_KEY`.
+        headers: Further headers, besides those in `PHOENIX_CLIENT_HEADERS`.
+        timeout: How many seconds to wait for each reply.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        project: str | None = None,
+        *,
+        api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        all_headers = parse_headers(variable("PHOENIX_CLIENT_HEADERS"))
+        if key := api_key or ("authorization" not in all_headers and variable("PHOENIX_API_KEY")):
+            all_headers["authorization"] = f"Bearer {key.strip()}"
+        all_headers |= {name.lower(): value for name, value in (headers or {}).items()}
+        advice = "check the API key" if "authorization" in all_headers else "set PHOENIX_API_KEY"
+        url = _OTLP_PATH.sub("", url or variable(*ADDRESS_VARIABLES) or _DEFAULT_ADDRESS)
+        self._api = Api("Phoenix", url, all_headers, timeout, advice)
+        self._project = project or variable("PHOENIX_PROJECT", "PHOENIX_PROJECT_NAME") or "default"
+        self._resource = fields.plain_resource({ResourceAttributes.PROJECT_NAME: self._project})
+        self.name = f"project {self._project} of {self._api.name}"
+
+    def _search(self, selection: Selection) -> Iterator[ReadableSpan]:
+        if not selection:
+            return self._spans({})
+        traces = {f"{each:032x}" for each in selection.trace_ids}
+        if selection.span_ids:
+            spans = self._by_ids("span_id", (f"{each:016x}" for each in selection.span_ids))
+            if not selection.sessions:
+                return spans
+            # A span's session may be on an ancestor.
+            traces = {f"{span.context.trace_id:032x}" for span in spans}
+        elif not traces:
+            traces = {trace for session in selection.sessions for trace in self._session_traces(session)}
+        return self._by_ids("trace_id", traces)
+
+    def _search_ledger(self, ledger: str, example: ReadableSpan) -> Iterator[ReadableSpan]:
+        return self._decoded(self.span_dicts_of_ledger(ledger))
+
+    def span_dicts_of_ledger(self, ledger: str) -> Iterator[Mapping[str, Any]]:
+        """The bounded spans of a ledger, as Phoenix's client would give them."""
+        return self._span_dicts({"attribute": f"{LEDGER}:{json.dumps(ledger)}"})
+
+    def _session_traces(self, session: str) -> Iterator[str]:
+        # Phoenix reads the value as JSON, and a session id may have been sent as a number.
+        values = [json.dumps(session), *([session] if re.fullmatch(r"-?[1-9][0-9]*|0", session) else [])]
+        for condition in (f"{key}:{value}" for key in SESSION_KEYS for value in values):
+            yield from (f"{span.context.trace_id:032x}" for span in self._spans({"attribute": condition}))
+
+    def _by_ids(self, field: str, ids: Iterable[str]) -> Iterator[ReadableSpan]:
+        ordered = sorted(ids)
+        for start in range(0, len(ordered), _IDS_A_REQUEST):
+            yield from self._spans({field: ordered[start : start + _IDS_A_REQUEST]})
+
+    def _spans(self, query: Mapping[str, Any]) -> Iterator[ReadableSpan]:
+        return self._decoded(self._span_dicts(query))
+
+    def _decoded(self, spans: Iterable[Mapping[str, Any]]) -> Iterator[ReadableSpan]:
+        with decoding(f"a reply of {self._api.name}"):
+            yield from (phoenix_json.decode_span(span, self._resource) for span in spans)
+
+    def _span_dicts(self, query: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+        try:
+            with decoding(f"a reply of {self._api.name}"):
+                path = f"/v1/projects/{quote(self._identifier(), safe='')}/spans"
+                yield from self._pages(path, {**query, "order": "asc"})
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            raise SourceError(
+                f"{self._api.name} has no project {self._project} (HTTP 404); check the name and the address"
+            ) from None
+
+    def _identifier(self) -> str:
+        """Phoenix takes a name in a path only if it has none of these characters, even escaped."""
+        if not re.search(r"[/?#]|^\.+$", self._project):
+            return self._project
+        for project in self._pages("/v1/projects", {}):
+            if project["name"] == self._project:
+                return str(project["id"])
+        raise Refused("no such project", 404)
+
+    def _pages(self, path: str, query: Mapping[str, Any]) -> Iterator[Any]:
+        cursor, used = None, set()
+        while True:
+            page = self._api.get(path, {**query, "limit": _PAGE, "cursor": cursor})
+            yield from page["data"]
+            if not (cursor := page["next_cursor"]):
+                return
+            if cursor in used:
+                raise SourceError(f"{self._api.name} gives the same page again; a proxy may drop the query")
+            used.add(cursor)
+
+
+def variable(*names: str) -> str:
+    """The first of these environment variables that is not blank."""
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")

@@ -1,0 +1,93 @@
+"""Backends change the shape of attribute values. These functions change it back."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from freshspan import layout
+from freshspan.attributes import LAYOUT, LEDGER
+from freshspan.codecs import structured
+from freshspan.layout import LayoutError, ListLayout
+from freshspan.sources.fields import frozen
+
+_INDEX = re.compile(r"(?<=\.)[0-9]+(?=\.)")
+
+
+def in_order(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Sorted by key, indices by value. A backend's order varies, and equal messages must look equal."""
+    return {key: attributes[key] for key in sorted(attributes, key=_sortable)}
+
+
+def _sortable(key: str) -> str:
+    return _INDEX.sub(lambda index: index[0].zfill(9), key)
+
+
+def bounded_lists(attributes: Mapping[str, Any]) -> list[ListLayout]:
+    """What the span's layout says that it was sent with. A damaged layout is for `restore` to report."""
+    if LAYOUT in attributes:
+        with suppress(LayoutError):
+            return layout.decode(attributes[LAYOUT], str(attributes.get(LEDGER))).lists
+    return []
+
+
+def structured_attributes(lists: Iterable[ListLayout]) -> set[str]:
+    """The attributes that were sent as a sequence or a mapping."""
+    return {
+        entry.attribute
+        for entry in lists
+        if entry.codec == structured.CODEC or (entry.codec == structured.SINGLE_CODEC and entry.path)
+    }
+
+
+def parse_again(attributes: dict[str, Any], names: Iterable[str]) -> None:
+    """Turn these attributes, which a backend may have stored as JSON text, into values again."""
+    for name in names:
+        if isinstance(attributes.get(name), str):
+            with suppress(ValueError):
+                attributes[name] = frozen(json.loads(attributes[name]))
+
+
+def flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A value as Phoenix returns it: mappings, and sequences of them, become dotted keys."""
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            yield from flatten(f"{key}.{name}", inner)
+    elif isinstance(value, list | tuple):
+        if any(isinstance(item, Mapping) for item in value):
+            yield from flatten(key, dict(enumerate(value)))
+        else:
+            yield key, json.loads(json.dumps(value))
+    elif value is not None:
+        yield key, value
+
+
+def take_under(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Remove the attributes named `PREFIX.REST`, and return them by `REST`."""
+    dotted = f"{prefix}."
+    return {key[len(dotted) :]: attributes.pop(key) for key in list(attributes) if key.startswith(dotted)}
+
+
+def nest(flat: Mapping[str, Any], whole_names: Sequence[str] = ()) -> Any:
+    """The inverse of `flatten`. A key that starts with one of `whole_names` is not split inside it."""
+    nested: dict[str, Any] = {}
+    groups: dict[str, dict[str, Any]] = {}
+    for key, value in flat.items():
+        head = first_name(key, whole_names)
+        # Beside a value named "a", "a.b" can only be a name with a dot in it.
+        if head in flat:
+            nested[key] = value
+        else:
+            nested[head] = groups.setdefault(head, {})
+            groups[head][key[len(head) + 1 :]] = value
+    nested.update({head: nest(group, whole_names) for head, group in groups.items()})
+    indices = [str(index) for index in range(len(nested))]
+    return [nested[index] for index in indices] if nested and groups.keys() == set(indices) else nested
+
+
+def first_name(key: str, whole_names: Sequence[str]) -> str:
+    """`whole_names` must have the longest first."""
+    dotted = f"{key}."
+    whole = (name for name in whole_names if dotted.startswith(name) and dotted[len(name)] == ".")
+    return next(whole, key.partition(".")[0])
