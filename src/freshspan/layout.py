@@ -20,16 +20,19 @@ _MAX_BYTES = 4_000_000
 
 # Deflate starts from this text, so that the usual names cost two or three bytes. Part of version 1.
 DICTIONARY = (
-    b'["events","",[],["value","pydantic_ai.all_messages",["model_request_parameters",["function_tools"],'
-    b'["instruction_parts"],"gen_ai.system_instructions","gen_ai.tool.definitions",["flat","gen_ai.prompt",'
-    b'["json","gen_ai.input.messages",[],[0,0,["system_instruction"],["system"],["contents"],["input"],'
-    b'"llm.invocation_parameters",["json-one","output.value",["instructions"],[0,0,1],[0,1]],'
-    b'["flat","llm.tools",[],[0,0,["json","input.value",["tools"],[0,0,[["",1],[",",'
-    b'[1,false,[["flat","llm.input_messages",[],[0,0,1]],["json","input.value",["messages"],[0,0,'
-    b'],[["",1],[", ",],["",1]]]]]'
+    b'["events","",[],["value",["repr",["event-json","gen_ai.client.inference.operation.details"],'
+    b'"pydantic_ai.all_messages","model_request_parameters",["function_tools"],["instruction_parts"],'
+    b'"gen_ai.system_instructions","gen_ai.tool.definitions",["flat","gen_ai.prompt",["system_instruction"],'
+    b'["system"],["contents"],["config",["input"],["messages",0],["flat","llm.tools",[],[0,0,'
+    b'[1,false,[["json","gen_ai.input.messages",[],[0,0,],[["",1],[",",],["",1]],[],[]]]]'
+    b'["json-one","output.value",["instructions"],[0,0,1],[0,1],[],[],[]],'
+    b'["json","llm.invocation_parameters",["tools"],[0,0,'
+    b'],[["",1],[", ",],["",1]],[],[]],["json","input.value",["tools"],[0,0,'
+    b'[1,false,[["flat","llm.input_messages",[],[0,0,],[],[],[]],["json","input.value",["messages"],[0,0,'
+    b'],[["",1],[", ",],["",1]],[],[]]]]'
 )
 # A small window and table: setting up the default ones takes longer than the work.
-_DEFLATER = zlib.compressobj(wbits=-10, memLevel=3, zdict=DICTIONARY)
+_DEFLATER = zlib.compressobj(wbits=-11, memLevel=3, zdict=DICTIONARY)
 #: How many earlier runs a run of numbers may be measured from.
 _REACH = 4
 _SPACE, _COMMA = re.compile(r"[ \t\r\n]*"), re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
@@ -49,7 +52,7 @@ class Address(NamedTuple):
     path: tuple[str | int, ...] = ()
 
 
-class ListLayout(msgspec.Struct, array_like=True, omit_defaults=True):
+class ListLayout(msgspec.Struct, array_like=True):
     codec: str
     attribute: str
     path: tuple[str | int, ...]
