@@ -15,9 +15,9 @@ from freshspan.prompts.atif import EXTENSIONS, atif_document
 from freshspan.prompts.calls import Call
 from freshspan.prompts.chat import chat_record
 from freshspan.prompts.display import counted
+from freshspan.prompts.folding import fold
 from freshspan.prompts.model import Media
 from freshspan.prompts.request import dumps
-from freshspan.prompts.trajectories import fold
 from freshspan.prompts.tree import Tree
 
 

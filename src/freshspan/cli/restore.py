@@ -7,8 +7,6 @@ from functools import cached_property
 import click
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan import _sdk
-from freshspan.attributes import MISSING
 from freshspan.cli import datasets
 from freshspan.cli.copies import Copier
 from freshspan.cli.incomplete import Incomplete
@@ -141,8 +139,6 @@ class _Job:
         for restored in map(archive.restore, filter(self._is_wanted, self._inputs)):
             if restored.missing:
                 self.incomplete.add(restored)
-            elif MISSING in _sdk.attributes_of(restored.span):
-                self.incomplete.add(restored, "an earlier restore could not complete it")
             yield restored.span
 
     def _calls(self, catalog: Catalog, wanted: list[ReadableSpan]) -> Iterator[Call]:

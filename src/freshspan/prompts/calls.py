@@ -1,16 +1,16 @@
 """A restored span's prompt, with what it lacks and where."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
 from freshspan import _sdk
-from freshspan.attributes import MISSING
 from freshspan.codecs import events, flat
 from freshspan.layout import Address
 from freshspan.prompts.model import Prompt
-from freshspan.prompts.spans import count_of, read_prompt
+from freshspan.prompts.spans import read_prompt
 from freshspan.prompts.values import parsed
 from freshspan.restoration import Restored
 
@@ -38,6 +38,11 @@ class Call:
         return numbers
 
     @property
+    def knows_its_gaps(self) -> bool:
+        """Without a layout, all that is missing is taken to follow the leading instructions."""
+        return self.prompt.address in self.restored.lists
+
+    @property
     def carried(self) -> set[int]:
         """The numbers of the messages that the stored span holds itself."""
         state = self.restored.lists.get(self.prompt.address) if self.prompt.address else None
@@ -49,31 +54,27 @@ class Call:
 
 
 def read_call(restored: Restored) -> Call:
-    attributes = _sdk.attributes_of(restored.span)
-    missing = restored.missing or count_of(attributes.get(MISSING)) or 0
-
     def lacks(address: Address) -> bool:
         if state := restored.lists.get(address):
             return bool(state.gaps)
         # With no layout to go by, the count of what is missing holds for the flat list only.
-        return bool(missing) and (bool(restored.lists) or address.codec != flat.CODEC)
+        return bool(restored.missing) and (bool(restored.lists) or address.codec != flat.CODEC)
 
     prompt = read_prompt(restored.span, lacks)
-    opening = sum(1 for _ in takewhile(lambda message: message.is_instruction, prompt.messages))
-    if not missing:
-        return Call(restored, prompt, {}, _cut_by_limits(restored, prompt, attributes))
+    if not restored.missing:
+        return Call(restored, prompt, {}, _cut_by_limits(restored, prompt))
+    state = restored.lists.get(prompt.address) if prompt.address else None
+    if state is None:
+        opening = sum(1 for _ in takewhile(lambda message: message.is_instruction, prompt.messages))
+        return Call(restored, prompt, {opening: restored.missing}, restored.reason)
+    gaps, earlier = Counter[int](), 0
+    for run in state.gaps.runs:
+        gaps[run.start - earlier] += len(run)
+        earlier += len(run)
+    return Call(restored, prompt, gaps, restored.reason)
 
-    gaps = {opening: missing}
-    if prompt.address and (state := restored.lists.get(prompt.address)):
-        gaps = {}
-        for earlier, position in enumerate(state.gaps):
-            gaps[position - earlier] = gaps.get(position - earlier, 0) + 1
-    return Call(
-        restored, prompt, gaps, restored.reason or f"an earlier restore lacked {missing} of its messages"
-    )
 
-
-def _cut_by_limits(restored: Restored, prompt: Prompt, attributes: Mapping[str, Any]) -> str:
+def _cut_by_limits(restored: Restored, prompt: Prompt) -> str:
     """What the SDK's limits took from the prompt before any exporter saw it."""
     span, codec = restored.span, prompt.address.codec if prompt.address else None
     if codec == events.CODEC and span.dropped_events:
@@ -83,7 +84,7 @@ def _cut_by_limits(restored: Restored, prompt: Prompt, attributes: Mapping[str, 
     if span.dropped_attributes:
         return f"the SDK's count limit dropped {span.dropped_attributes} of its attributes"
     for key in ("input.value", "gen_ai.input.messages"):
-        text = attributes.get(key)
+        text = _sdk.attributes_of(span).get(key)
         if isinstance(text, str) and text.startswith(('{"', "[{")) and parsed(text) is text:
             # The limit is that text's length, so flat values that are shorter are whole.
             cut = (len(v) == len(text) for m in prompt.messages for v in _texts(m.value))

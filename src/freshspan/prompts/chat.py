@@ -10,6 +10,11 @@ from freshspan.prompts.model import Media, Message, Other, Part, Reasoning, Text
 from freshspan.prompts.tree import Place
 from freshspan.prompts.values import present, timestamp
 
+_SCHEMA_DEPTH = 100
+_KEYWORDS = {
+    "any_of": "anyOf",
+    **{f"{end}_{what}": f"{end}{what.title()}" for end in ("min", "max") for what in ("items", "length")},
+}
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 
 
@@ -48,11 +53,32 @@ def chat_tools(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     return [
         {
             "type": "function",
-            "function": present(name=t.name, description=t.description or None, parameters=t.parameters),
+            "function": present(
+                name=t.name, description=t.description or None, parameters=_json_schema(t.parameters)
+            ),
         }
         for t in tools
         if t.parameters is not None
     ]
+
+
+def _json_schema(schema: Any, depth: int = 0) -> Any:
+    """Gemini writes a schema's types in capitals, and its SDK some keywords in snake case."""
+    if depth > _SCHEMA_DEPTH or not isinstance(schema, dict):
+        return schema
+    written = {}
+    for name, value in schema.items():
+        name = _KEYWORDS.get(name, name)
+        if name == "type" and isinstance(value, str):
+            value = value.lower()
+        elif name == "properties" and isinstance(value, dict):
+            value = {key: _json_schema(inner, depth + 1) for key, inner in value.items()}
+        elif name == "anyOf" and isinstance(value, list):
+            value = [_json_schema(inner, depth + 1) for inner in value]
+        elif name == "items":
+            value = _json_schema(value, depth + 1)
+        written[name] = value
+    return written
 
 
 class _Writer:
@@ -81,6 +107,8 @@ class _Writer:
     def _spoken(self, message: Message) -> dict[str, Any] | None:
         parts = [part for part in message.parts if not isinstance(part, ToolCall)]
         content = self._content(parts, takes_media=message.role in ("user", "unknown"))
+        if message.tool_calls:
+            self._unanswered = []
         calls = [self._call(call) for call in message.tool_calls]
         if message.parts and not content and not calls:
             return None
@@ -134,7 +162,7 @@ def answered(unanswered: Sequence[ToolCall], result: ToolResult) -> ToolCall | N
 def _media(media: Media) -> dict[str, Any] | None:
     inline, is_address = media.url.startswith("data:"), "://" in media.url[:32]
     if media.kind == "image" and (inline or is_address):
-        return {"type": "image_url", "image_url": {"url": media.url}}
+        return {"type": "image_url", "image_url": present(url=media.url, detail=media.detail or None)}
     if inline and media.media_type in _AUDIO_FORMATS:
         audio = {"data": media.url.partition(",")[2], "format": _AUDIO_FORMATS[media.media_type]}
         return {"type": "input_audio", "input_audio": audio}

@@ -55,7 +55,8 @@ def header(call: Call) -> Iterator[Line]:
     if prompt.previous_response_id:
         yield Line(f"continues {prompt.previous_response_id}, whose history the provider holds", "quiet")
     if call.problem:
-        yield Line(call.problem, "warning")
+        unplaced = call.gaps and not call.knows_its_gaps
+        yield Line(call.problem + ("; the place of the gap is not recorded" if unplaced else ""), "warning")
 
 
 def whole_prompt(call: Call) -> Iterator[Line]:

@@ -47,4 +47,5 @@ def read_media(value: Mapping[str, Any], part_type: str) -> Media | None:
     if not url and isinstance(data, str):
         # Gemini's SDK writes the URL-safe alphabet, which a data URL does not use.
         url = f"data:{media_type or 'application/octet-stream'};base64,{data.translate(_FROM_URL_SAFE)}"
-    return Media(kind, url, media_type, word(fields, "filename", "title", "name")) if url else None
+    name = word(fields, "filename", "title", "name")
+    return Media(kind, url, media_type, name, word(fields, "detail")) if url else None

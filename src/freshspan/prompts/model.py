@@ -30,6 +30,8 @@ class Media:
     url: str
     media_type: str = ""
     name: str = ""
+    #: How closely the model is to look at an image.
+    detail: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,6 +39,9 @@ def read_part(value: Any, depth: int = 0) -> Part:
     if isinstance(inner := first(value, *_RESULT_MEMBERS), Mapping):
         return read_result(inner, depth)
 
+    if value.keys() == {"json"}:
+        return Text(as_text(value["json"]))
+
     kind = word(value, "type", "part_kind", "block_type").lower().replace("-", "_")
     text = first(value, *_TEXTS)
     if kind in _REASONING_TYPES or value.get("thought") is True or "reasoningContent" in value:
@@ -74,9 +77,10 @@ def read_result(value: Mapping[str, Any], depth: int = 0) -> ToolResult:
 
 def result_parts(content: Any, depth: int = 0) -> tuple[Part, ...]:
     """A tool returns either parts or data of its own, which must not be taken for parts."""
-    if content and all(map(_is_part, items(content))):
+    is_list = isinstance(content, list | tuple) and all(map(_is_part, content))
+    if is_list or first(content, "type") == "computer_screenshot":
         parts = read_parts(content, depth + 1)
-        if not all(isinstance(part, Other) for part in parts):
+        if content and not (parts and all(isinstance(part, Other) for part in parts)):
             return parts
     return () if content in (None, "") else (Text(as_text(content)),)
 

@@ -9,6 +9,9 @@ from freshspan.prompts.messages import read_message, with_parsed_content
 from freshspan.prompts.model import Message
 from freshspan.prompts.values import first, items, parsed, under
 
+#: What OpenInference writes in place of content that it was told to hide.
+REDACTED = "__REDACTED__"
+
 
 def read_reply(attributes: Mapping[str, Any], events: Sequence[Event], response: Any) -> Message | None:
     """The reply as one message; of several choices, the first. `response` is the parsed `output.value`."""
@@ -18,13 +21,19 @@ def read_reply(attributes: Mapping[str, Any], events: Sequence[Event], response:
         items(under(attributes, "llm.output_messages")),
         [with_parsed_content(each) for each in items(under(attributes, "gen_ai.completion"))[:1]],
         [_in_event(event) for event in events if event.name == "gen_ai.choice"][:1],
-        [{"content": response}] if isinstance(response, str) else [],
+        _as_plain_text(attributes, response),
     )
     for values in forms:
         messages = [read_message(_from_assistant(value)) for value in values]
         if parts := tuple(part for message in messages for part in message.parts):
             return Message("assistant", parts, value=values[0] if len(values) == 1 else values)
     return None
+
+
+def _as_plain_text(attributes: Mapping[str, Any], response: Any) -> list[Any]:
+    text, media_type = attributes.get("output.value"), attributes.get("output.mime_type")
+    is_plain = media_type == "text/plain" or (media_type is None and response is text)
+    return [{"content": text}] if is_plain and isinstance(text, str) and text != REDACTED else []
 
 
 def _from_assistant(value: Any) -> Any:

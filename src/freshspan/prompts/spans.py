@@ -13,7 +13,7 @@ from freshspan.kinds import Kind, kind_of
 from freshspan.layout import Address
 from freshspan.prompts.messages import read_fields, read_instructions, read_message, read_tools
 from freshspan.prompts.model import Message, Prompt, Text, Tokens, Tool
-from freshspan.prompts.replies import read_reply
+from freshspan.prompts.replies import REDACTED, read_reply
 from freshspan.prompts.values import as_text, first, items, parsed, under, word
 
 _MODEL = ("gen_ai.request.model", "llm.request.model_name", "llm.model_name", "gen_ai.response.model")
@@ -51,12 +51,13 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
     reading = find_lists(_sdk.attributes_of(span), span_events, kind)
     attributes = reading.attributes
     forms = _by_merit(reading.histories)
-    history = next((form for form in forms if not lacks(form.address)), forms[0] if forms else None)
+    history, messages = _read_best(sorted(forms, key=lambda form: lacks(form.address)))
     request = _request(attributes, history)
     settings = parsed(attributes.get("llm.invocation_parameters"))
     response = parsed(attributes.get("output.value"))
 
-    messages = _messages(history) if history else _lone_prompt(attributes, request)
+    if not history and kind is Kind.CALL:
+        messages = _lone_prompt(attributes, request)
     instructions: Sequence[Message] = ()
     if not (
         history and history.address.codec == flat.CODEC and history.outline.roles[0] == roles.INSTRUCTION
@@ -77,7 +78,7 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
 
 
 def _by_merit(forms: Sequence[Found]) -> list[Found]:
-    """First the forms whose roles can be read, then those with the most questions, and the flat one last."""
+    """The forms whose roles can be read come first, and of those the flat one last."""
 
     def merit(form: Found) -> tuple[bool, int, bool]:
         letters = form.outline.roles
@@ -87,6 +88,15 @@ def _by_merit(forms: Sequence[Found]) -> list[Found]:
         return readable, not short, form.address.codec != flat.CODEC
 
     return sorted(forms, key=merit, reverse=True)
+
+
+def _read_best(forms: Sequence[Found]) -> tuple[Found | None, list[Message]]:
+    """The first form in which most messages have content: a framework may keep it under a name of its own."""
+    for form in forms:
+        messages = _messages(form)
+        if 2 * sum(bool(message.parts) for message in messages) > len(messages):
+            return form, messages
+    return (forms[0], _messages(forms[0])) if forms else (None, [])
 
 
 def _messages(history: Found, stop: int | None = None) -> list[Message]:
@@ -104,11 +114,11 @@ def _value(found: Found, position: int) -> Any:
 
 def _request(attributes: Mapping[str, Any], history: Found | None) -> Any:
     """The object that holds the request's history, instructions and tools."""
-    request = parsed(first(attributes, *_REQUESTS))
-    if history and history.address.attribute in _REQUESTS:
-        request, path = parsed(attributes[history.address.attribute]), history.address.path
-        for step in path[: -2 if path[-1:] == (0,) else -1]:
-            request = first(request, step) if isinstance(step, str) else next(iter(items(request)), None)
+    if not history or history.address.codec == flat.CODEC or history.address.attribute not in _REQUESTS:
+        return parsed(first(attributes, *_REQUESTS))
+    request, path = parsed(attributes[history.address.attribute]), history.address.path
+    for step in path[: -2 if path[-1:] == (0,) else -1]:
+        request = first(request, step) if isinstance(step, str) else next(iter(items(request)), None)
     return request
 
 
@@ -119,7 +129,7 @@ def _lone_prompt(attributes: Mapping[str, Any], request: Any) -> list[Message]:
     ]
     text = prompts[0] if prompts else first(request, "prompt", "input", "contents") or request
     # Text that opens like JSON is a request that a length limit has cut.
-    if not isinstance(text, str) or not text or (text is request and text[0] in "{["):
+    if not isinstance(text, str) or text in ("", REDACTED) or (text is request and text[0] in "{["):
         return []
     return [Message("user", (Text(text),), value=text, size=_size(text))]
 

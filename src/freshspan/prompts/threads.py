@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from freshspan.prompts.calls import Call
@@ -20,7 +20,7 @@ class Step(Enum):
 
     OPENS = auto()
     CONTINUES = auto()
-    #: Its history was replaced by a shorter one.
+    #: It opens a thread, with a shorter history that seems to replace another thread's.
     COMPACTS = auto()
 
 
@@ -40,6 +40,8 @@ class Thread:
     own_replies: deque[int] = field(default_factory=lambda: deque(maxlen=3))
     #: Each set of instructions (or with none, of tools) that it has run under.
     setups: set[int] = field(default_factory=set)
+    #: The thread that seems to be this one, compacted. Should this one go on, that was another conversation.
+    successor: "Thread | None" = None
 
 
 class Link(NamedTuple):
@@ -70,9 +72,7 @@ class Threads:
     def add(self, call: Call, messages: Sequence[Message], place: Place) -> Link:
         marks = list(map(mark, messages))
         history = [each for each, message in zip(marks, messages, strict=True) if not message.is_instruction]
-        instructions = tuple(
-            message for message in messages[: len(messages) - len(history)] if message.is_instruction
-        )
+        instructions = tuple(takewhile(lambda message: message.is_instruction, messages))
         setup = hash(instructions or call.prompt.tools)
         seen = _Seen(call, messages, history, set(history), setup, place)
 
@@ -80,19 +80,20 @@ class Threads:
         candidates = {t: None for sign in signs for t in self._by_sign.get((place.scope, sign), ())}
         ranked = [(rank, thread) for thread in reversed(candidates) if (rank := seen.rank(thread))]
         rank, thread = max(ranked, key=lambda pair: pair[0], default=(None, Thread(place)))
-        step = Step.OPENS if rank is None else Step.CONTINUES if rank.continues else Step.COMPACTS
+        step = Step.OPENS
+        if rank:
+            step = Step.CONTINUES if rank.continues and not seen.summarises(thread) else Step.COMPACTS
 
         link = _link(thread, step, marks, messages, seen.present)
-        self._advance(thread, seen, marks)
+        thread.successor = Thread(place, setups=set(thread.setups)) if step is Step.COMPACTS else None
+        link = link._replace(thread=thread.successor or thread)
+        self._advance(link.thread, seen, marks)
         return link
 
     def _advance(self, thread: Thread, seen: "_Seen", marks: Sequence[int]) -> None:
         call, reply = seen.call, seen.call.prompt.reply
-        thread.place, thread.latest, thread.ledger = (
-            seen.place,
-            key_of(call.restored.span),
-            call.restored.ledger,
-        )
+        thread.place, thread.ledger = seen.place, call.restored.ledger
+        thread.latest = key_of(call.restored.span)
         thread.history, thread.reply = seen.history, mark(reply) if reply else None
         thread.reply_text = reply.text if reply else ""
         # What an incomplete call lacks is probably still in its history.
@@ -135,24 +136,29 @@ class _Seen(NamedTuple):
         same_owner = bool(
             self.place.scope.session or (self.place.agent and self.place.agent == thread.place.agent)
         )
-        if 2 * shared >= len(thread.history) and (same_owner or follows_last or answered):
+        if shared and 2 * shared >= len(thread.history) and (same_owner or follows_last or answered):
             return _Rank(True, follows_last, shared)
-        if self.call.problem or self.call.restored.ledger == thread.ledger is not None:
-            ledger = self.call.restored.ledger
-            if (
-                ledger == thread.ledger is not None
-                or (same_owner and self.setup in thread.setups)
-                or answered
-            ):
-                return _Rank(True, follows_last, shared)
-            return None
-        if self.setup not in thread.setups:
+        same_setup = self.setup in thread.setups
+        if self.call.problem:
+            # What it shares may be just what it lacks.
+            same_ledger = thread.ledger is not None and self.call.restored.ledger == thread.ledger
+            continues = same_ledger or answered or (same_owner and same_setup)
+            return _Rank(True, follows_last, shared) if continues else None
+        if thread.successor or not same_setup:
             return None
         has_setup = self.setup != hash(())
         shrank = (
             same_owner and len(self.history) < len(thread.history) and (has_setup or self._quotes(thread))
         )
         return _Rank(False, follows_last, shared) if shrank or (answered and follows_last) else None
+
+    def summarises(self, thread: Thread) -> bool:
+        """Whether the history got shorter, with something new before messages that it kept."""
+        if self.call.problem or len(self.history) >= len(thread.history):
+            return False
+        spoken = (each for each in self.messages if each.role in ("user", "assistant"))
+        kept = [mark(each) in thread.context for each in spoken]
+        return False in kept and True in kept[kept.index(False) :]
 
     def _quotes(self, thread: Thread) -> bool:
         """Whether the thread's last reply, which may have been a summary, is inside one of the messages."""

@@ -12,7 +12,7 @@ MAX_DEPTH = 16
 
 def first(value: Any, *names: str) -> Any:
     """The first of these members that is not None."""
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         for name in names:
             if (member := value.get(name)) is not None:
                 return member
