@@ -1,0 +1,1 @@
+"""What tracing costs with and without freshspan. Run `python -m benchmarks --help`."""

@@ -1,0 +1,118 @@
+"""Every contender on every workload: bytes, CPU, memory, and what was lost."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from benchmarks import contenders, page
+from benchmarks.audit import OWN, PARTS, Audit, audit, breakdown
+from benchmarks.contenders import DELTA, STOCK, TURN, Contender, Cost, Sdk
+from benchmarks.receiver import receiving
+from benchmarks.workloads import Workload
+
+#: A short run is easily disturbed, so it is repeated, and the fastest counts.
+_MOST_RUNS, _ENOUGH_SECONDS = 3, 2.0
+
+
+class Outcome(NamedTuple):
+    wire_bytes: int
+    cost: Cost
+    audit: Audit
+    #: Bytes by part, for the windows that it is shown for.
+    parts: dict[str, int]
+
+
+class Result(NamedTuple):
+    workload: Workload
+    #: By the contender's name.
+    outcomes: dict[str, Outcome]
+
+    def saving(self, contender: Contender) -> str:
+        before, after = (self.outcomes[each.name].wire_bytes for each in (contender.baseline, contender))
+        return page.times(before / after)
+
+    def cpu_share(self, contender: Contender) -> str:
+        before, after = (
+            self.outcomes[each.name].cost.cpu_seconds for each in (contender.baseline, contender)
+        )
+        return f"{after / before:.2f}"
+
+
+def measure(contender: Contender, workload: Workload) -> Outcome:
+    page.progress(f"{workload.name}: {contender.name}")
+    costs: list[Cost] = []
+    while len(costs) < _MOST_RUNS and sum(each.cpu_seconds for each in costs) < _ENOUGH_SECONDS:
+        with receiving() as (url, requests):
+            costs.append(contenders.play_alone(contender, workload, url))
+    wire_bytes = sum(len(request.body) for request in requests)
+    spans = [span for request in requests for span in request.spans()]
+    parts = breakdown(spans, wire_bytes) if contender in (TURN, DELTA) else {}
+    return Outcome(wire_bytes, min(costs), audit(workload, spans), parts)
+
+
+def run(workloads: Sequence[Workload]) -> list[Result]:
+    return [
+        Result(workload, {each.name: measure(each, workload) for each in contenders.available()})
+        for workload in workloads
+    ]
+
+
+def sections(results: Sequence[Result]) -> page.Sections:
+    return {
+        "summary": _summary(results),
+        "contenders": "\n\n".join(map(_side_by_side, results)),
+        "remainder": _remainder(results),
+    }
+
+
+def _summary(results: Sequence[Result]) -> str:
+    shown = (TURN, DELTA, Sdk(gzip=True), Sdk("turn", gzip=True))
+    headings = [
+        "Conversations",
+        "Calls",
+        "Stock bytes",
+        *(each.name for each in shown),
+        "CPU, `turn` ÷ stock",
+    ]
+    rows = [
+        [
+            page.text(result.workload.name),
+            result.workload.count_calls(),
+            page.size(result.outcomes[STOCK.name].wire_bytes),
+            *map(result.saving, shown),
+            result.cpu_share(TURN),
+        ]
+        for result in results
+    ]
+    return page.table(headings, rows)
+
+
+def _side_by_side(result: Result) -> str:
+    workload, rows = result.workload, []
+    calls = workload.count_calls()
+    for contender in contenders.available():
+        wire_bytes, cost, found, _ = result.outcomes[contender.name]
+        size = [page.size(wire_bytes), result.saving(contender)]
+        cpu = [f"{cost.cpu_seconds / calls * 1000:.2f} ms", result.cpu_share(contender)]
+        memory = f"{cost.peak_bytes / 1e6:.0f} MB"
+        rows.append([contender.name, *size, *cpu, memory, found.never_exported, found.whole_prompts])
+    headings = [
+        "Pipeline", "OTLP bytes", "Saving", "CPU per call", "CPU share", "Peak memory", "Never exported",
+        "Whole prompts",
+    ]  # fmt: skip
+    messages = result.outcomes[STOCK.name].audit.messages
+    title = f"**{page.text(workload.name)}**: {calls:,} calls, {messages:,} messages"
+    return f"{title}\n\n{page.table(headings, rows)}"
+
+
+def _remainder(results: Sequence[Result]) -> str:
+    rows = []
+    for workload, outcomes in results:
+        calls = workload.count_calls()
+        for contender in (TURN, DELTA):
+            total, _, _, parts = outcomes[contender.name]
+            shares = {part: f"{count / total:.1%}" for part, count in parts.items()}
+            shares[OWN] += f" ({parts[OWN] / calls:.0f} B)"
+            rows.append(
+                [page.text(workload.name), contender.name, page.size(total / calls), *shares.values()]
+            )
+    return page.table(["Conversations", "Window", "Per call", *PARTS], rows, labels=2)

@@ -1,0 +1,71 @@
+"""What starting and ending one span costs the application's own thread."""
+
+import time
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+
+from benchmarks import generated, page
+from freshspan import FreshnessSpanProcessor
+from freshspan.demo.comparison import complete_provider
+
+#: Few enough spans between flushes that the batch processor's own thread stays asleep.
+_ROUNDS, _SPANS = 15, 40
+_KIND = "openinference.span.kind"
+
+
+class _Discard(SpanExporter):
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        return SpanExportResult.SUCCESS
+
+
+def run() -> page.Sections:
+    page.progress("overhead")
+    rows = []
+    for name, attributes, is_nested in _cases():
+        rounds = [
+            [
+                _microseconds(processor, attributes, is_nested)
+                for processor in (BatchSpanProcessor, FreshnessSpanProcessor)
+            ]
+            for _ in range(_ROUNDS)
+        ]
+        stock, ours = map(median, zip(*rounds, strict=True))
+        rows.append([name, f"{stock:.1f} µs", f"{ours:.1f} µs", f"{ours / stock:.2f}"])
+    return {"overhead": page.table(["Span", "Stock", "freshspan", "freshspan ÷ stock"], rows)}
+
+
+def _cases() -> Iterator[tuple[str, dict[str, Any], bool]]:
+    request = {"http.request.method": "GET", "http.route": "/orders", "http.response.status_code": 200}
+    yield "No attributes, no parent", {}, False
+    yield "An HTTP request", request, True
+    yield "A tool call", {_KIND: "TOOL", "tool.name": "find", "input.value": "{}", "output.value": "ok"}, True
+    for calls in (5, 50, 500, 2500):
+        conversation = generated.chat(calls)
+        for call in conversation.calls():
+            last = call
+        yield f"A model call with {len(last.history):,} messages", conversation.attributes(last), True
+
+
+def _microseconds(processor: type, attributes: dict[str, Any], is_nested: bool) -> float:
+    """The median of one round. Setting the attributes is left out: no processor takes part in it."""
+    provider = complete_provider("benchmark")
+    provider.add_span_processor(processor(_Discard()))
+    tracer, spent = provider.get_tracer("benchmark"), []
+    agent = tracer.start_span("agent", attributes={_KIND: "AGENT", "session.id": "session"})
+    with trace.use_span(agent if is_nested else trace.INVALID_SPAN):
+        for _ in range(_SPANS):
+            began = time.perf_counter()
+            span = tracer.start_span("span")
+            starting = time.perf_counter() - began
+            span.set_attributes(attributes)
+            began = time.perf_counter()
+            span.end()
+            spent.append(starting + time.perf_counter() - began)
+    agent.end()
+    provider.shutdown()
+    return median(spent) * 1e6

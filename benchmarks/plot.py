@@ -1,0 +1,37 @@
+"""Bytes per call against call number, for the longest conversation of each workload."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from benchmarks.contenders import DELTA, STOCK, TURN
+from benchmarks.export import Result
+
+_LINES = (
+    (STOCK, "stock SDK", "#d55e00"),
+    (TURN, 'freshspan, window="turn" (default)', "#0072b2"),
+    (DELTA, 'freshspan, window="delta"', "#009e73"),
+)
+
+
+def draw(results: Sequence[Result], path: Path) -> None:
+    columns = 2 if len(results) == 4 else min(len(results), 3)
+    rows = math.ceil(len(results) / columns)
+    figure = Figure(figsize=(max(4.5 * columns, 8), 2.7 * rows + 0.6), layout="constrained")
+    for number, (workload, outcomes) in enumerate(results, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        for contender, label, colour in _LINES:
+            sizes = max(outcomes[contender.name].audit.call_bytes, key=len)
+            axes.plot(range(1, len(sizes) + 1), sizes, label=label, color=colour, linewidth=1.4)
+        axes.set_title(workload.name, loc="left", fontweight="bold", parse_math=False)
+        axes.set(xlabel="call number", ylabel="OTLP bytes per call", xlim=(0, None), ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(EngFormatter(unit="B"))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", color="0.9")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=130)
