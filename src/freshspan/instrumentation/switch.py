@@ -10,7 +10,13 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import (
+    ConcurrentMultiSpanProcessor,
+    Span,
+    SpanProcessor,
+    SynchronousMultiSpanProcessor,
+    TracerProvider,
+)
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from wrapt import FunctionWrapper
 
@@ -80,6 +86,8 @@ class _Switch:
         self._wrappers: list[tuple[type, str, Any]] = []
         # Traceloop replaces `on_start` on its processor, so a provider's own are reached from the span.
         self._wrap(Span, "start", self._after_span_start)
+        for root in (SynchronousMultiSpanProcessor, ConcurrentMultiSpanProcessor):
+            self._wrap(root, "on_end", self._before_root_on_end)
         for stock in (BatchSpanProcessor, SimpleSpanProcessor):
             self._wrap(stock, "on_start", self._before_on_start)
             self._wrap(stock, "on_end", self._before_on_end)
@@ -130,6 +138,13 @@ class _Switch:
 
     def _before_on_end(self, on_end: Any, processor: Any, args: Any, kwargs: Any) -> Any:
         self._guarded(self._note_end, processor, args[0] if args else kwargs.get("span"))
+        return on_end(*args, **kwargs)
+
+    def _before_root_on_end(self, on_end: Any, root: Any, args: Any, kwargs: Any) -> Any:
+        for processor in _sdk.stock_processors_in(root):
+            # Such a replacement may call the class's method as it was before we wrapped it.
+            if "on_end" in vars(processor):
+                self._guarded(self._note_end, processor, args[0] if args else kwargs.get("span"))
         return on_end(*args, **kwargs)
 
     def _guarded(self, step: Callable[..., object], *arguments: object) -> None:
