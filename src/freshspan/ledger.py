@@ -9,6 +9,7 @@ The invariants on which `restore` rests:
 
 import base64
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import cast
@@ -18,7 +19,7 @@ from freshspan.outline import Outline
 from freshspan.roles import INSTRUCTION
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
-_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES = 1400, 1500, 130, 150
+_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES, _OWED_BYTES = 1400, 1500, 140, 150, 100
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +46,12 @@ class Numbering:
         self.latest = outline
         return cast(list[int], numbers)
 
+    def settle(self, numbers: Iterable[int]) -> None:
+        """Owe these no longer. It takes no lock, so each change to `owed` is a single operation."""
+        self.owed.difference_update(numbers)
+        # A set keeps its largest table until it is rebuilt, which this does in place.
+        self.owed &= self.owed
+
 
 def _new_id() -> str:
     # Mostly letters: a long run of digits would be taken for a card number by redactors.
@@ -70,6 +77,10 @@ class Ledger:
             self.lists[address] = Numbering(Outline())
         return self.lists[address]
 
+    def is_start_of(self, history: Outline) -> bool:
+        """Whether the latest call's history has only grown, which is the usual way to continue."""
+        return history.keys[: len(self.latest.keys)] == self.latest.keys
+
     def shared_with(self, keys: set[int], *, with_last: bool) -> int:
         """How many of the latest call's messages a call with these keys shares; 0 unless it continues."""
         said, sizes = conversation(self.latest)
@@ -81,10 +92,11 @@ class Ledger:
         return 0
 
     def memory(self) -> int:
-        return _LEDGER_BYTES + sum(
-            _LIST_BYTES + _ENTRY_BYTES * len(entries.numbers) + _OUTLINED_BYTES * len(entries.latest)
-            for entries in self.lists.values()
-        )
+        total = _LEDGER_BYTES
+        for entries in self.lists.values():
+            total += _LIST_BYTES + _ENTRY_BYTES * entries.given + _OWED_BYTES * len(entries.owed)
+            total += _OUTLINED_BYTES * len(entries.latest.keys)
+        return total
 
 
 def conversation(history: Outline) -> tuple[list[int], list[int]]:

@@ -25,6 +25,9 @@ class Epoch(NamedTuple):
         return self.begin <= time < self.end
 
 
+ALWAYS = Epoch()
+
+
 def epoch_of(time: int, marks: Iterable[Times]) -> Epoch:
     begin, end = -math.inf, math.inf
     for times in filter(None, marks):
@@ -52,6 +55,9 @@ class MarkTable:
     def __init__(self, max_bytes: int) -> None:
         self._times: OrderedDict[Hashable, Times] = OrderedDict()
         self._room = max_bytes
+
+    def __bool__(self) -> bool:
+        return bool(self._times)
 
     def get(self, target: Hashable) -> Times:
         return self._times.get(target, ())

@@ -128,7 +128,7 @@ class Outbox:
             return False
         self._failing_since = math.inf
         for numbering, numbers in carried.items():
-            numbering.owed.difference_update(numbers)
+            numbering.settle(numbers)
         return True
 
     def _deliver(self, spans: list[ReadableSpan]) -> bool:

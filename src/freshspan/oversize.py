@@ -34,7 +34,7 @@ def send_ahead(call: Call, outbox: Outbox, problems: Problems) -> Parcel | None:
                 return None
             problems.warn("a message larger than max_request_bytes was refused; restore will report a gap")
             for numbering, numbers in parcel.carries:
-                numbering.owed.difference_update(numbers)
+                numbering.settle(numbers)
     return call.build(kept, kept)
 
 

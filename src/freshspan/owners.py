@@ -1,5 +1,6 @@
 """The ledgers of one owner, and the search for the one that a call continues."""
 
+import sys
 from collections.abc import Callable, Iterable
 from itertools import accumulate, chain
 
@@ -14,13 +15,15 @@ _PER_KEY = 8
 
 
 class Owner:
-    __slots__ = ("_index", "_older", "recent")
+    __slots__ = ("_index", "_older", "memory", "recent")
 
     def __init__(self) -> None:
         #: The ledgers used last, newest first. Replaced, never changed: it is read without the lock.
         self.recent: tuple[Ledger, ...] = ()
         self._older: set[Ledger] = set()
         self._index: dict[int, tuple[Ledger, ...]] = {}
+        #: The bytes of the index, which does not shrink as ledgers leave it.
+        self.memory = 0
 
     def __len__(self) -> int:
         return len(self.recent) + len(self._older)
@@ -34,8 +37,11 @@ class Owner:
         if self._older:
             named = map(self._index.get, chain(history.keys, accumulate(history.keys)))
             candidates = dict.fromkeys(chain(self.recent, *filter(None, named)))
+        candidates = list(filter(is_open, candidates))
+        if len(candidates) == 1 and candidates[0].is_start_of(history):
+            return candidates[0]
         keys, best, most = set(history.keys), None, 0
-        for ledger in filter(is_open, candidates):
+        for ledger in candidates:
             shared = ledger.shared_with(keys, with_last=with_last)
             if shared > most:
                 best, most = ledger, shared
@@ -52,6 +58,8 @@ class Owner:
             alone = (older,)
             for key in _index_keys(older):
                 self._index[key] = alone + self._index.get(key, ())[: _PER_KEY - 1]
+            # A dict that grows has two tables for a moment, and the freed one is seldom given back.
+            self.memory = 3 * sys.getsizeof(self._index) + sys.getsizeof(self._older)
 
     def remove(self, ledger: Ledger) -> None:
         if ledger not in self._older:

@@ -43,12 +43,12 @@ class Places:
                 marks.append(agent.marks)
             for times in marks:
                 self._marks.add(place.owner, times)
+        if self._marks:
             marks.append(self._marks.get(place.owner))
-        if ancestry.tenant.session is not None:
-            marks.append(self._marks.get(_session_target(ancestry.tenant.session)))
-        elif place.is_root:
-            marks.append(self._marks.get(_ROOT))
-        place.epoch = epoch_of(span.start_time or 0, marks)
+            if ancestry.tenant.session is not None or place.is_root:
+                marks.append(self._marks.get(_session_target(ancestry.tenant.session)))
+        if any(marks):
+            place.epoch = epoch_of(span.start_time or 0, marks)
         return place
 
     def note_mark(self, scope: Scope, span: ReadableSpan, event: Event) -> None:
@@ -60,7 +60,7 @@ class Places:
 
     def mark_session(self, session: object, time: int) -> None:
         """Mark every owner of a session or, given None, the implicit roots."""
-        self._marks.add(_ROOT if session is None else _session_target(session), (time,))
+        self._marks.add(_session_target(session), (time,))
 
     def mark_span(self, scope: Scope, span: ReadableSpan, time: int) -> Place:
         scope.own_marks = merged(scope.own_marks, (time,))
@@ -103,7 +103,7 @@ class Places:
 
 
 def _session_target(session: object) -> bytes:
-    return _digest(str(session))
+    return _ROOT if session is None else _digest(str(session))
 
 
 def _digest(value: object) -> bytes:

@@ -6,7 +6,7 @@ every span, so it takes no lock, and leaves whatever can wait to the thread that
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from opentelemetry.trace import SpanContext
 
 from freshspan import _sdk
 from freshspan.kinds import Facts, facts_of
-from freshspan.marks import Epoch, Times
+from freshspan.marks import ALWAYS, Epoch, Times
 
 #: A task that schedules itself makes each span a child of the last, without end.
 _MAX_DEPTH = 200
@@ -80,7 +80,7 @@ class Place:
     agent: Scope | None
     #: Under the implicit root, strangers share one owner.
     is_root: bool
-    epoch: Epoch = field(default_factory=Epoch)
+    epoch: Epoch = ALWAYS
 
 
 class Scopes:

@@ -51,7 +51,7 @@ class Store:
         #: Least recently used first.
         self._held: OrderedDict[Ledger, _Held] = OrderedDict()
         self._agents: dict[int, tuple[weakref.ref[Scope], set[Ledger]]] = {}
-        self._ended_agents: deque[int] = deque()
+        self._lost_agents: deque[int] = deque()
         self.memory = 0
 
     def __len__(self) -> int:
@@ -67,19 +67,21 @@ class Store:
         With no `history` to judge by, as under the lossy window, any open ledger of the owner will do.
         """
         with self._lock:
-            self.tidy()
             now = self._clock()
             owner = self._owners.get(place.owner) or Owner()
 
             def is_open(ledger: Ledger) -> bool:
-                return place.epoch.holds(ledger.opened_at) and now - ledger.born <= MAX_AGE_SECONDS
+                is_young = now - ledger.born <= MAX_AGE_SECONDS and now - ledger.used <= MAX_IDLE_SECONDS
+                return is_young and place.epoch.holds(ledger.opened_at)
 
             if history is None:
                 ledger = next(filter(is_open, owner.recent), None)
             else:
                 ledger = owner.find(history, is_open, with_last=place.is_root)
             ledger = ledger or Ledger(place.owner, began, now, now)
+            index_before = owner.memory
             owner.use(ledger)
+            self.memory += owner.memory - index_before
             self._owners[place.owner] = owner
             ledger.used, ledger.latest = now, history or ledger.latest
             ledger.calls += 1
@@ -96,17 +98,23 @@ class Store:
             return extended
 
     def release(self, agent: Scope) -> None:
-        """Have the next `tidy` forget the ledgers that an agent owns."""
-        self._ended_agents.append(agent.serial)
+        """Forget the ledgers that an agent owns."""
+        with self._lock:
+            self._release(agent.serial)
 
     def tidy(self) -> None:
+        """Forget the ledgers that are idle, or whose agent was abandoned."""
         with self._lock:
-            while self._ended_agents:
-                _, ledgers = self._agents.get(self._ended_agents.popleft(), (None, ()))
-                for ledger in list(ledgers):
-                    self._drop(ledger)
+            while self._lost_agents:
+                self._release(self._lost_agents.popleft())
             idle_before = self._clock() - MAX_IDLE_SECONDS
-            self._evict_while(lambda ledger: ledger.used < idle_before)
+            while self._held and (oldest := next(iter(self._held))).used < idle_before:
+                self._evict(oldest)
+
+    def _release(self, serial: int) -> None:
+        if serial in self._agents:
+            for ledger in list(self._agents[serial][1]):
+                self._drop(ledger)
 
     def _hold(self, ledger: Ledger, agent: Scope | None) -> None:
         before = self._held.pop(ledger, _Held(0, agent.serial if agent else None))
@@ -115,18 +123,18 @@ class Store:
         if agent:
             if agent.serial not in self._agents:
                 # For an agent that is never exported: it did not end, or fell out of a full queue.
-                ended, serial = self._ended_agents, agent.serial
-                self._agents[serial] = (weakref.ref(agent, lambda _: ended.append(serial)), set())
+                lost, serial = self._lost_agents, agent.serial
+                self._agents[serial] = (weakref.ref(agent, lambda _: lost.append(serial)), set())
             self._agents[agent.serial][1].add(ledger)
         if after.memory > self._max_bytes:
             # Making room for it would cost every other conversation its ledger, and be in vain.
             self._held.move_to_end(ledger, last=False)
-        self._evict_while(lambda _: self.memory > self._max_bytes)
+        while self.memory > self._max_bytes and self._held:
+            self._evict(next(iter(self._held)))
 
-    def _evict_while(self, is_due: Callable[[Ledger], bool]) -> None:
-        while self._held and is_due(oldest := next(iter(self._held))):
-            self._drop(oldest)
-            metrics.totals.evicted += 1
+    def _evict(self, ledger: Ledger) -> None:
+        self._drop(ledger)
+        metrics.totals.evicted += 1
 
     def _drop(self, ledger: Ledger) -> None:
         held = self._held.pop(ledger)
@@ -134,7 +142,7 @@ class Store:
         owner = self._owners[ledger.owner]
         owner.remove(ledger)
         if not owner:
-            del self._owners[ledger.owner]
+            self.memory -= self._owners.pop(ledger.owner).memory
         if held.agent is not None:
             _, ledgers = self._agents[held.agent]
             ledgers.remove(ledger)

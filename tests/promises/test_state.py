@@ -74,7 +74,7 @@ def test_the_cap_holds_in_the_sizes_of_the_objects_held(turns, sessions, named):
     for number in range(sessions):
         stage.call(dialogue(turns, f"topic{number}"), session=f"s{number}" if named else None)
     assert len(stage.pipeline.store) < sessions
-    assert 200_000 < sum(each.__sizeof__() + 16 for each in reachable(stage.pipeline.store)) < 500_000
+    assert 150_000 < sum(each.__sizeof__() + 16 for each in reachable(stage.pipeline.store)) < 500_000
 
 
 def test_marks_are_capped_and_the_newest_kept():

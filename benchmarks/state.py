@@ -1,0 +1,104 @@
+"""Does `max_state_bytes` hold in measured memory? Exits 1 if not.
+
+    python benchmarks/state.py [SCENARIO...]
+
+Each scenario overfills a processor with default options, in a process of its own, and reports by how much
+that process's peak resident memory grew. The constants in ledger.py and marks.py are set from this.
+"""
+
+import json
+import resource
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+
+import freshspan
+from freshspan.options import Options
+
+
+def call(topic: int, first: int, last: int, session: bool = True) -> dict:
+    """A model call with these messages of a conversation, as flat attributes and as JSON text."""
+    messages = [
+        {"role": "assistant" if at % 2 else "user", "content": f"{topic} {at} {'.' * 300}"}
+        for at in range(first, last)
+    ]
+    return {
+        "openinference.span.kind": "LLM",
+        **({"session.id": f"session-{topic}"} if session else {}),
+        "input.value": json.dumps({"messages": messages}),
+        **{
+            f"llm.input_messages.{index}.message.{name}": value
+            for index, message in enumerate(messages)
+            for name, value in message.items()
+        },
+    }
+
+
+def short(session: bool = True) -> Iterator[dict]:
+    return (call(topic, 0, length, session) for topic in range(100_000) for length in (1, 3))
+
+
+def long(session: bool = True) -> Iterator[dict]:
+    # A dict is emptiest just after it has grown, as it has at 342 entries.
+    return (call(topic, 0, length, session) for topic in range(1_000) for length in (343, 345))
+
+
+def sliding() -> Iterator[dict]:
+    return (call(topic, at, at + 43) for topic in range(1_200) for at in range(0, 301, 20))
+
+
+#: What each plays, and whether its requests succeed.
+SCENARIOS = {
+    "sessions": ("100,000 sessions of two calls, each session marked", short, True),
+    "anonymous": ("100,000 conversations with no session", lambda: short(False), True),
+    "long": ("1,000 sessions of 345 messages", long, True),
+    "long-anonymous": ("the same with no session", lambda: long(False), True),
+    "sliding": ("1,200 sessions that slide over 343 messages", sliding, True),
+    "outage": ("1,000 sessions of 345 messages, every request failing", long, False),
+}
+
+
+class Discard(SpanExporter):
+    def __init__(self, succeeds: bool) -> None:
+        self.result = SpanExportResult.SUCCESS if succeeds else SpanExportResult.FAILURE
+
+    def export(self, spans):
+        return self.result
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def measure(name: str) -> tuple[int, int]:
+    _, play, succeeds = SCENARIOS[name]
+    processor = freshspan.FreshnessSpanProcessor(SimpleSpanProcessor(Discard(succeeds)))
+    provider = TracerProvider()
+    provider.add_span_processor(processor)
+    tracer, before = provider.get_tracer("state"), peak_bytes()
+    for attributes in play():
+        tracer.start_span("call", attributes=attributes).end()
+        if name == "sessions" and "llm.input_messages.1.message.role" in attributes:
+            freshspan.mark_compaction(attributes["session.id"])
+    return peak_bytes() - before, len(processor._pipeline.store)
+
+
+def main(names: list[str]) -> int:
+    if not set(names) <= set(SCENARIOS):
+        sys.exit(f"the scenarios are {', '.join(SCENARIOS)}")
+    cap, most = Options().max_state_bytes, 0
+    print(f"cap {cap / 1e6:.0f} MB, Python {sys.version.split()[0]}")
+    for name in names or SCENARIOS:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            grown, held = pool.submit(measure, name).result()
+        print(f"{name:15}{grown / 1e6:6.1f} MB {held:7,} ledgers held   {SCENARIOS[name][0]}", flush=True)
+        most = max(most, grown)
+    return int(most > cap)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

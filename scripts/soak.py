@@ -1,0 +1,144 @@
+"""Look for rare faults, for longer than CI can. Exits 1 at the first.
+
+    python scripts/soak.py [--minutes 10] [--seed N]
+
+Half of the time goes to the state machine of the tests, with new seeds and longer runs. The rest goes to
+threads that play odd traffic through one long-lived batch processor, with a small queue, small requests,
+a small memory cap and an exporter that often fails. Needs the `test` extra.
+"""
+
+import argparse
+import gc
+import logging
+import random
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import count, islice
+from pathlib import Path
+
+import hypothesis
+from hypothesis.stateful import run_state_machine_as_test
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+
+import freshspan
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import machine, traffic
+from support.rig import Sink, assert_same, wire_bytes
+from support.stage import AGENT
+
+THREADS, MAX_REQUEST_BYTES = 6, 30_000
+SHAPES = [shape for shape in traffic.SHAPES if shape not in (traffic.early_document, traffic.early_image)]
+
+
+class Faults(logging.Handler):
+    """freshspan survives its own faults by logging an error."""
+
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.messages = []
+
+    def emit(self, record):
+        self.messages.append(record.getMessage())
+
+
+def rounds(seconds, faults):
+    deadline = time.monotonic() + seconds
+    for number in count():
+        yield number
+        assert not faults.messages, faults.messages
+        if time.monotonic() > deadline:
+            return
+
+
+def soak_machine(seconds, seed, faults):
+    settings = hypothesis.settings(
+        max_examples=30,
+        stateful_step_count=120,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    for number in rounds(seconds, faults):
+        run_state_machine_as_test(hypothesis.seed(seed + number)(machine.Conversations), settings=settings)
+    print(f"state machine: {dict(machine.seen)}", flush=True)
+
+
+def converse(tracer, seed):
+    chance = random.Random(seed)
+    form, session = chance.choice(list(machine.FORMS.values())), chance.choice([None, seed, seed])
+    with tracer.start_as_current_span("agent", attributes=AGENT) if not session else nullcontext():
+        for history in islice(chance.choice(SHAPES)(), chance.randrange(30), chance.randrange(31, 80)):
+            attributes, events = form(history)
+            with tracer.start_as_current_span("call", attributes=attributes) as span:
+                if session:
+                    span.set_attribute("session.id", session)
+                for event in events:
+                    span.add_event(*event)
+                if chance.random() < 0.03:
+                    freshspan.mark_compaction()
+            if chance.random() < 0.02:
+                tracer.start_span("abandoned", attributes=AGENT)
+            time.sleep(chance.random() / 100)
+
+
+def soak_threads(seconds, seed, faults):
+    chance, totals, objects = random.Random(seed), Counter(), []
+    sink, stock = Sink(lambda *_: chance.choice(["ok"] * 17 + ["fail", "raise", "store and fail"])), Sink()
+    batching = BatchSpanProcessor(sink, max_queue_size=24, max_export_batch_size=8, schedule_delay_millis=20)
+    provider = TracerProvider()
+    provider.add_span_processor(
+        freshspan.FreshnessSpanProcessor(batching, max_request_bytes=MAX_REQUEST_BYTES, max_state_bytes=10**6)
+    )
+    provider.add_span_processor(SimpleSpanProcessor(stock))
+    tracer = provider.get_tracer("soak")
+    sys.setswitchinterval(1e-4)
+    for number in rounds(seconds, faults):
+        seeds = [f"{seed}-{number}-{each}" for each in range(2 * THREADS)]
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(converse, [tracer] * len(seeds), seeds))
+        provider.force_flush()
+        assert max(map(wire_bytes, sink.requests)) <= MAX_REQUEST_BYTES
+        for spans in (sink.stored, sink.delivered):
+            restored = freshspan.restore(spans)
+            assert_same(restored, stock.delivered)
+        totals.update(ended=len(stock.delivered), restored=len(restored), requests=len(sink.requests))
+        for spans in (
+            sink.requests,
+            sink.stored,
+            sink.delivered,
+            stock.requests,
+            stock.stored,
+            stock.delivered,
+        ):
+            spans.clear()
+        restored.clear()
+        gc.collect()
+        objects.append(len(gc.get_objects()))
+    provider.shutdown()
+    print(
+        f"threads: {dict(totals)}; live objects {objects[0]:,} after the first round, {objects[-1]:,} at last"
+    )
+    assert objects[-1] < objects[0] + 5000, "something leaks"
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**9))
+    arguments = parser.parse_args()
+    print(f"seed {arguments.seed}", flush=True)
+    logging.getLogger().addHandler(faults := Faults())
+    for soak in (soak_machine, soak_threads):
+        soak(arguments.minutes * 30, arguments.seed, faults)
+    print("no fault found")
+
+
+if __name__ == "__main__":
+    main()
