@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from support.chat import assistant, calls, dialogue, llm_attributes, result, system, tool, user
 from support.ordering import assert_openai_accepts
-from support.restoring import STACKS, captured, exchange, id_of, in_file, restored, run
+from support.restoring import AGENTS, STACKS, captured, exchange, id_of, in_file, restored, run
 from support.rig import Rig
 
 MESSAGE = TypeAdapter(ChatCompletionMessageParam)
@@ -42,6 +42,40 @@ def test_every_stack_gives_prompts_that_openai_takes(lines, stack):
     ]
     assert records[3]["reply"]["content"].startswith("Here is what I found (turn 2)")
     assert records[3]["metadata"]["session_id"] == "sess-7f3a"
+
+
+@pytest.mark.parametrize("stack", AGENTS)
+def test_agent_frameworks_give_the_same_lines(lines, stack):
+    records = lines(captured(stack)[0])
+    assert len(records) == 24
+    instructions, question, asks, answer, reply = records[1]["messages"]
+    assert instructions["content"].startswith("You answer questions")
+    assert question["content"].startswith("Question 1")
+    assert asks == {
+        "role": "assistant",
+        "tool_calls": [
+            {
+                "id": "call_1_0",
+                "type": "function",
+                "function": {"name": "lookup", "arguments": '{"query": "order 1"}'},
+            }
+        ],
+    }
+    assert answer["tool_call_id"] == "call_1_0" and "Result for order 1" in answer["content"]
+    assert reply["content"].startswith("Answer 2")
+
+
+def test_a_request_and_a_response_that_are_reprs(lines):
+    instructions, *messages = lines(captured("dspy")[0])[1]["messages"]
+    assert instructions["content"].startswith("Your input fields")
+    assert [each["content"][:19] for each in messages] == [
+        *("<question>\nQuestion", "<answer>\nAnswer 1: ", "<question>\nQuestion", "<answer>\nAnswer 2: ")
+    ]
+
+
+def test_results_of_calls_written_as_text_are_the_users(lines):
+    messages = lines(captured("smolagents")[0])[1]["messages"]
+    assert [each["role"] for each in messages] == ["system", "user", "assistant", "user", "assistant"]
 
 
 def test_chat_messages_come_back_as_they_were_with_the_reply_last(lines):

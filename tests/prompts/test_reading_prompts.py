@@ -125,7 +125,9 @@ PNG = Media("image", "data:image/png;base64,+/8=", "image/png")
             {"role": "assistant", "content": [{"type": "compaction", "content": "so far"}]},
             ("assistant", Other("compaction", "so far")),
         ),
-        ("ChatMessage(role='user')", ("unknown", Text("ChatMessage(role='user')"))),
+        ("<Said hi>", ("unknown", Text("<Said hi>"))),
+        ("Chat(role=<Role.USER: 'user'>, content='a <b> c', at=<clock at 0x1>)", ("user", Text("a <b> c"))),
+        ("Chat(role='user', content=open('f').read())", ("user",)),
     ],
 )
 def test_message_shapes(value, expected):

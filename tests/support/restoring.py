@@ -20,11 +20,18 @@ STACKS = [
 ]
 
 
+#: Twelve turns each, with one call of the tool `lookup` in each turn.
+AGENTS = [
+    *("agno", "autogen", "google-adk", "google-adk-openinference", "haystack", "llama-index"),
+    *("openllmetry-langgraph", "strands", "strands-latest"),
+]
+
+
 @cache
 def captured(stack, window="turn"):
     """A capture's spans as (bounded, stock), with the same ids."""
     rig = Rig(window=window)
-    replay(rig.tracer, stack)
+    replay(rig.tracer, stack if stack in STACKS else f"agents/{stack}")
     return rig.spans, rig.stock.delivered
 
 

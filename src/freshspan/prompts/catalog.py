@@ -12,6 +12,7 @@ from freshspan.prompts.model import Message
 from freshspan.prompts.spans import read_prompt
 from freshspan.prompts.threads import Threads
 from freshspan.prompts.tree import Tree, key_of
+from freshspan.prompts.values import first, parsed
 from freshspan.restoration import Archive
 
 
@@ -44,7 +45,7 @@ class Catalog:
                 outer = self.tree.enclosing_call(span)
                 if outer and key_of(outer) in keys and _repeats(call, outer):
                     continue
-                if call.prompt.messages or call.problem:
+                if (call.prompt.messages or call.problem) and not _only_prepares(call):
                     yield self._with_held_history(call)
 
     @cached_property
@@ -71,6 +72,13 @@ class Catalog:
             held += filter(None, (*earlier.prompt.messages, earlier.prompt.reply))
         prompt = replace(call.prompt, messages=(*held, *call.prompt.messages))
         return Call(call.restored, prompt, {len(held) + at: n for at, n in call.gaps.items()}, problem)
+
+
+def _only_prepares(call: Call) -> bool:
+    """LlamaIndex marks as a model call the step that builds a request, whose output is that request."""
+    if call.prompt.reply or call.prompt.tokens.prompt:
+        return False
+    return first(parsed(first(call.restored.span.attributes, "output.value")), "messages") is not None
 
 
 def _repeats(call: Call, outer: ReadableSpan) -> bool:

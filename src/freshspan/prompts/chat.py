@@ -134,6 +134,9 @@ class _Writer:
         if call:
             self._unanswered.remove(call)
         pieces = [part.text for part in result.parts if isinstance(part, Text | Other)]
+        if not call and not result.call_id:
+            # Agents that write their calls as text send what comes back as the user's.
+            return {"role": "user", "content": "\n".join(pieces)}
         return {
             "role": "tool",
             "tool_call_id": call.id if call else result.call_id,
@@ -154,9 +157,9 @@ class _Writer:
 
 def answered(unanswered: Sequence[ToolCall], result: ToolResult) -> ToolCall | None:
     """The call that a result answers. With no id (Gemini), that is the oldest one of its name."""
-    if result.call_id:
-        return next((call for call in reversed(unanswered) if call.id == result.call_id), None)
-    return next((call for call in unanswered if result.name in ("", call.name)), None)
+    by_id = (call for call in unanswered if result.call_id and call.id == result.call_id)
+    by_name = (c for c in unanswered if not (c.id and result.call_id) and result.name in ("", c.name))
+    return next(by_id, next(by_name, None))
 
 
 def _media(media: Media) -> dict[str, Any] | None:

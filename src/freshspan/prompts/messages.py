@@ -6,6 +6,7 @@ from typing import Any
 from freshspan import frameworks, roles
 from freshspan.prompts.model import Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from freshspan.prompts.parts import read_call, read_part, read_parts, read_result
+from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, nested, parsed, word
 
 UNKNOWN = "unknown"
@@ -22,12 +23,15 @@ _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema
 
 def read_message(value: Any, size: int = 0) -> Message:
     """Read a message given as parsed JSON or as a structured value. Nothing makes it fail."""
-    return Message(*_read(value), value, size)
+    return Message(*_read(from_repr(value)), value, size)
 
 
 def read_fields(fields: Mapping[str, Any], size: int = 0) -> Message:
     """Read a message given as flat attributes, or as those of an event."""
     message = nested(fields.items())
+    if results := [parsed(each) for each in items(first(message, "function"))]:
+        # AutoGen's instrumentor writes tool results beside the message.
+        return Message("tool", tuple(read_result(each) for each in results), "", fields, size)
     if isinstance(first(message, "message"), Mapping) and "role" not in message:
         return Message(*_read(message["message"]), fields, size)
     body = parsed(fields.get("gen_ai.event.content"))
@@ -52,7 +56,9 @@ def with_parsed_content(message: Any) -> Any:
 def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
     role = _ROLES[roles.role_of(value)]
     if not isinstance(value, Mapping):
-        return role, read_parts(as_text(value) if role == UNKNOWN else value[1]), ""
+        is_pair = role != UNKNOWN and not isinstance(value, str)
+        parts = read_parts(value[1] if is_pair else as_text(value))
+        return role, (ToolResult("", "", parts),) if role == "tool" else parts, ""
     value = _unwrapped(value)
     if word(value, "role").lower() == "developer":
         role = "developer"
@@ -125,7 +131,7 @@ def read_instructions(content: Any, size: int) -> Message:
 
 def read_tools(value: Any, size: int) -> list[Tool]:
     """The tools of one entry in a list of tools. Gemini puts several in one."""
-    entry = parsed(first(value, "tool.json_schema") or value)
+    entry = from_repr(parsed(first(value, "tool.json_schema") or value))
     declared = items(first(entry, "function_declarations", "functionDeclarations")) or [entry]
     return [_tool(each, size // len(declared)) for each in declared]
 

@@ -69,10 +69,11 @@ def read_call(value: Any) -> ToolCall:
     return ToolCall(word(value, *_IDS), name, "{}" if arguments is None else as_text(arguments))
 
 
-def read_result(value: Mapping[str, Any], depth: int = 0) -> ToolResult:
+def read_result(value: Any, depth: int = 0) -> ToolResult:
     content = first(value, "content", "output", "response", "result")
-    is_error = bool(first(value, "is_error", "isError")) or value.get("status") == "error"
-    return ToolResult(word(value, *_IDS), word(value, *_NAMES), result_parts(content, depth), is_error)
+    is_error = first(value, "is_error", "isError", "error") is True or first(value, "status") == "error"
+    call = first(value, "origin") or value
+    return ToolResult(word(call, *_IDS), word(call, *_NAMES), result_parts(content, depth), is_error)
 
 
 def result_parts(content: Any, depth: int = 0) -> tuple[Part, ...]:

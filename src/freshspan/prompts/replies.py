@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace import Event
 
 from freshspan.prompts.messages import read_message, with_parsed_content
 from freshspan.prompts.model import Message
+from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import first, items, parsed, under
 
 #: What OpenInference writes in place of content that it was told to hide.
@@ -43,6 +44,10 @@ def _from_assistant(value: Any) -> Any:
 
 def _in_response(response: Any) -> list[Any]:
     """The reply in a provider's own response."""
+    if isinstance(response, str) and response.startswith('"'):
+        # DSPy's response is a `repr`, as a JSON string.
+        text = first(from_repr(next(iter(parsed(f"[{response}]")), None)), "text")
+        return [{"content": text}] if text else []
     if choices := items(first(response, "choices")):
         return items(first(choices[0], "message")) or [{"content": first(choices[0], "text")}]
     if candidates := items(first(response, "candidates")):

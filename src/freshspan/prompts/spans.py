@@ -1,19 +1,22 @@
-"""Read a model call's span, choosing among the forms in which it holds the same prompt."""
+"""Read a model call's span, wherever its instrumentor put each piece."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import takewhile
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk, frameworks, roles
-from freshspan.codecs import Found, events, find_lists, flat
+from freshspan.codecs import Found, find_lists, flat, reprs
 from freshspan.kinds import Kind, kind_of
 from freshspan.layout import Address
-from freshspan.prompts.messages import read_fields, read_instructions, read_message, read_tools
+from freshspan.prompts.forms import messages_of, read_best
+from freshspan.prompts.messages import read_instructions, read_tools
 from freshspan.prompts.model import Message, Prompt, Text, Tokens, Tool
 from freshspan.prompts.replies import REDACTED, read_reply
+from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import as_text, first, items, parsed, under, word
 
 _MODEL = ("gen_ai.request.model", "llm.request.model_name", "llm.model_name", "gen_ai.response.model")
@@ -49,9 +52,10 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
     span_events = _sdk.events_of(span)
     kind = Kind.CALL if is_model_call(span) else Kind.OTHER
     reading = find_lists(_sdk.attributes_of(span), span_events, kind)
-    attributes = reading.attributes
-    forms = _by_merit(reading.histories)
-    history, messages = _read_best(sorted(forms, key=lambda form: lacks(form.address)))
+    details = (event.attributes or {} for event in span_events if event.name == frameworks.DETAILS_EVENT)
+    attributes = {key: value for each in (*details, reading.attributes) for key, value in each.items()}
+    whole = [form for form in reading.histories if not lacks(form.address)]
+    history, messages = read_best(whole or reading.histories)
     request = _request(attributes, history)
     settings = parsed(attributes.get("llm.invocation_parameters"))
     response = parsed(attributes.get("output.value"))
@@ -77,46 +81,13 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
     )
 
 
-def _by_merit(forms: Sequence[Found]) -> list[Found]:
-    """The forms whose roles can be read come first, and of those the flat one last."""
-
-    def merit(form: Found) -> tuple[bool, int, bool]:
-        letters = form.outline.roles
-        readable = 2 * letters.count(roles.OPAQUE) < len(letters)
-        # A raw list may be only a part of the prompt: Cohere's `chat_history` lacks the latest question.
-        short = form.address.path[-1:] == ("chat_history",)
-        return readable, not short, form.address.codec != flat.CODEC
-
-    return sorted(forms, key=merit, reverse=True)
-
-
-def _read_best(forms: Sequence[Found]) -> tuple[Found | None, list[Message]]:
-    """The first form in which most messages have content: a framework may keep it under a name of its own."""
-    for form in forms:
-        messages = _messages(form)
-        if 2 * sum(bool(message.parts) for message in messages) > len(messages):
-            return form, messages
-    return (forms[0], _messages(forms[0])) if forms else (None, [])
-
-
-def _messages(history: Found, stop: int | None = None) -> list[Message]:
-    read = read_fields if history.address.codec in (flat.CODEC, events.CODEC) else read_message
-    return [read(_value(history, at), size) for at, size in enumerate(history.outline.sizes[:stop])]
-
-
-def _value(found: Found, position: int) -> Any:
-    try:
-        return found.value(position)
-    except ValueError:
-        # A number of more digits than Python converts.
-        return found.item(position)
-
-
 def _request(attributes: Mapping[str, Any], history: Found | None) -> Any:
     """The object that holds the request's history, instructions and tools."""
     if not history or history.address.codec == flat.CODEC or history.address.attribute not in _REQUESTS:
         return parsed(first(attributes, *_REQUESTS))
     request, path = parsed(attributes[history.address.attribute]), history.address.path
+    if history.address.codec == reprs.CODEC:
+        return from_repr(reduce(lambda outer, name: first(outer, str(name)), path, request))
     for step in path[: -2 if path[-1:] == (0,) else -1]:
         request = first(request, step) if isinstance(step, str) else next(iter(items(request)), None)
     return request
@@ -148,7 +119,7 @@ def _instructions(
     else:
         # The Agents SDK records its instructions in the flat list only.
         leading = (
-            _messages(form, len(form) - len(form.outline.roles.lstrip(roles.INSTRUCTION)))
+            messages_of(form, len(form) - len(form.outline.roles.lstrip(roles.INSTRUCTION)))
             for form in forms
             if form.address.codec == flat.CODEC
         )

@@ -136,9 +136,12 @@ class _Seen(NamedTuple):
         same_owner = bool(
             self.place.scope.session or (self.place.agent and self.place.agent == thread.place.agent)
         )
-        if shared and 2 * shared >= len(thread.history) and (same_owner or follows_last or answered):
+        if 2 * shared >= len(thread.history) and ((same_owner and shared) or follows_last or answered):
             return _Rank(True, follows_last, shared)
         same_setup = self.setup in thread.setups
+        if same_owner and same_setup and answered and len(self.history) > len(thread.history):
+            # Some frameworks reword a question once it is history.
+            return _Rank(True, follows_last, shared)
         if self.call.problem:
             # What it shares may be just what it lacks.
             same_ledger = thread.ledger is not None and self.call.restored.ledger == thread.ledger

@@ -1,0 +1,40 @@
+"""Read an object that an instrumentor recorded as its `repr`. The text is parsed, and never run."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+_OPENING = re.compile(r"[A-Z]\w*\(\s*\w+=")
+_STRING = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
+#: A string, an enum member, or another `<...>`. The last two are no Python.
+_PIECE = re.compile(rf"({_STRING})|<[\w.]+: ({_STRING})>|<[^<>]*>")
+#: Classes whose names are all that says what kind of part they are.
+_PART_TYPES = {"ToolCall": "tool_call", "ToolCallResult": "tool_result"}
+
+
+def from_repr(value: Any) -> Any:
+    """`Name(a=1)` as `{"a": 1}`. Any other value is returned as it is."""
+    if not isinstance(value, str) or not _OPENING.match(value):
+        return value
+    source = _PIECE.sub(lambda piece: piece[1] or piece[2] or "None", value)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _plain(ast.parse(source, mode="eval").body) or value
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return value
+
+
+def _plain(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Call(func=ast.Name(id=name), keywords=keywords):
+            members = {each.arg.lstrip("_"): _plain(each.value) for each in keywords if each.arg}
+            return {"type": _PART_TYPES[name], **members} if name in _PART_TYPES else members
+        case ast.Dict(keys=keys, values=values):
+            return {str(_plain(key)): _plain(inner) for key, inner in zip(keys, values, strict=True)}
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return list(map(_plain, items))
+        case ast.Constant() | ast.UnaryOp():
+            return ast.literal_eval(node)
+    return None
