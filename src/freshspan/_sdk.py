@@ -20,15 +20,15 @@ StockProcessor = BatchSpanProcessor | SimpleSpanProcessor
 
 def attributes_of(span: ReadableSpan) -> Mapping[str, Any]:
     """The span's attributes, where possible as the SDK's own dict, which is far quicker to walk."""
-    # A subclass may mask content in its `attributes`, and must not be bypassed.
-    if type(span).attributes is not ReadableSpan.attributes:
+    # A subclass or a proxy may mask content in its `attributes`, and must not be bypassed.
+    if getattr(type(span), "attributes", None) is not ReadableSpan.attributes:
         return dict(span.attributes or {})
     held: Any = span._attributes
     return held._dict if type(held) is BoundedAttributes else held or {}
 
 
 def has_events(span: ReadableSpan) -> bool:
-    return bool(span._events if type(span).events is ReadableSpan.events else span.events)
+    return bool(span._events if getattr(type(span), "events", None) is ReadableSpan.events else span.events)
 
 
 def events_of(span: ReadableSpan) -> Sequence[Event]:

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from openinference.instrumentation import TracerProvider as OpenInferenceProvider
 from openinference.instrumentation import using_attributes
 from opentelemetry import context, trace
 from opentelemetry.trace import StatusCode
@@ -63,6 +64,18 @@ def test_the_ambient_session_and_user_are_the_default(rig, agent):
     with using_attributes(session_id="s", user_id="u"), agent("a"):
         pass
     assert (rig.spans[0].attributes["session.id"], rig.spans[0].attributes["user.id"]) == ("s", "u")
+
+
+@pytest.mark.parametrize("session", [None, "s"])
+def test_a_mark_reaches_an_agent_whose_span_is_one_of_openinferences_proxies(session):
+    rig = Rig(provider=OpenInferenceProvider(shutdown_on_exit=False))
+    with freshspan.agent("a", session_id=session, tracer_provider=rig.provider):
+        for turn in (1, 2, 3, 4):
+            rig.call(dialogue(turn))
+            if turn == 2:
+                freshspan.mark_compaction()
+    assert rig.freshness == "FsFs"
+    rig.assert_restores()
 
 
 def test_one_object_serves_threads_that_overlap(rig, agent):

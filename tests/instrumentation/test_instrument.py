@@ -15,6 +15,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import freshspan
 from freshspan import FreshnessSpanExporter, FreshnessSpanProcessor
+from freshspan._sdk import exporter_of
 from freshspan.instrumentation.instrumentor import FreshspanInstrumentor
 from support.chat import dialogue, llm_attributes, raw_messages
 from support.receivers import http_receiver
@@ -123,7 +124,7 @@ def test_a_second_call_keeps_the_ledgers_and_the_options():
     freshspan.instrument(app.provider)
     assert app.talk(3).outcome() == "Fss"
     assert len(raw_messages(app.spans[-1])) == 2
-    assert app.processor.span_exporter.__wrapped__ is app.exporter
+    assert exporter_of(app.processor).__wrapped__ is app.exporter
 
 
 def test_a_second_call_with_other_options_takes_effect():
@@ -175,7 +176,7 @@ def test_uninstrument_leaves_everything_as_it_was(stock):
             vars(Span)["start"],
             vars(stock)["on_start"],
             vars(stock)["on_end"],
-            app.processor.span_exporter,
+            exporter_of(app.processor),
         ]
 
     app = App(stock)
