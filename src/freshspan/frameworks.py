@@ -42,7 +42,7 @@ _REQUEST = _WHOLE_HISTORY | _under(
 _ECHO = _under(("config", "kwargs"), dict.fromkeys(_TOOLS + _INSTRUCTIONS, Part.COPY))
 _STATE = _under(
     ("args.0", "config", "input", "inputs", "kwargs", "output", "outputs", "state", "update", "0.update"),
-    dict.fromkeys(("messages", "chat_history", "message_history"), Part.HISTORY),
+    dict.fromkeys(("messages", "history", "chat_history", "message_history"), Part.HISTORY),
 )
 
 #: Lists spread over attributes named `PREFIX.N.FIELD`.

@@ -3,6 +3,7 @@
 import json
 
 from langchain_core.messages import SystemMessage
+from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -88,4 +89,17 @@ def test_langgraph_model_calls_and_state():
     last_turn = [span for span in rig.spans if span.context.trace_id == calls[-1].context.trace_id]
     assert {"LangGraph", "model", "tools", "tools_condition"} <= {span.name for span in last_turn}
     assert "Question 5." not in json.dumps([dict(span.attributes) for span in last_turn])
+    rig.assert_restores()
+
+
+def test_a_langchain_chain_that_passes_its_history_along():
+    rig, history = Rig(), []
+    with Provider().serve() as url, instrumented(LangChainInstrumentor, rig.provider), using_session("s"):
+        prompt = ChatPromptTemplate([("placeholder", "{history}"), ("user", "{question}")])
+        chain = prompt | ChatOpenAI(model="m", base_url=f"{url}/v1", api_key="unused")
+        for turn in range(6):
+            question = f"Question {turn}."
+            history += [("user", question), chain.invoke({"history": history, "question": question})]
+    assert [span.name for span in rig.spans[-3:]] == ["ChatPromptTemplate", "ChatOpenAI", "RunnableSequence"]
+    assert "Question 2." not in json.dumps([dict(span.attributes) for span in rig.spans[-3:]])
     rig.assert_restores()
