@@ -2,10 +2,7 @@
 
 import asyncio
 import multiprocessing
-import resource
-import sys
-import time
-from collections.abc import Callable
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from typing import NamedTuple, get_args
@@ -14,6 +11,7 @@ from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from benchmarks.meters import Cost, Meter
 from benchmarks.workloads import MODEL, Workload
 from freshspan import FreshnessSpanProcessor
 from freshspan.demo.comparison import complete_provider
@@ -23,32 +21,6 @@ from freshspan.options import Window
 #: Spans in a request. Real calls take seconds, so the SDK's five-second timer sends a few at a time.
 BATCH = 8
 _TIMEOUT_SECONDS = 300
-
-
-class Cost(NamedTuple):
-    cpu_seconds: float
-    #: How far the process's peak of resident memory rose.
-    peak_bytes: int
-
-
-class _Meter:
-    """Counts every thread of the process, from now on."""
-
-    def __init__(self) -> None:
-        self._peak, self._cpu = self._peak_so_far(), time.process_time()
-
-    def uncounted(self, work: Callable, *arguments):
-        began = time.thread_time()
-        result = work(*arguments)
-        self._cpu += time.thread_time() - began
-        return result
-
-    def read(self) -> Cost:
-        return Cost(time.process_time() - self._cpu, self._peak_so_far() - self._peak)
-
-    @staticmethod
-    def _peak_so_far() -> int:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 class Sdk(NamedTuple):
@@ -75,7 +47,7 @@ class Sdk(NamedTuple):
             else BatchSpanProcessor(exporter)
         )
         start = provider.get_tracer("benchmark").start_as_current_span
-        meter = _Meter()
+        meter = Meter()
         for conversation in workload.conversations:
             with start("agent", attributes={"openinference.span.kind": "AGENT"}) as agent:
                 for number, call in enumerate(conversation.calls(), 1):
@@ -106,9 +78,11 @@ class Relay(NamedTuple):
         return Relay(full_payloads=True)
 
     def play(self, workload: Workload, url: str, project: str) -> Cost:
-        return asyncio.run(self._play(workload, url, project))
+        # An empty file of settings keeps Relay from adding the exporters of the user's own.
+        with tempfile.NamedTemporaryFile(suffix=".toml") as no_settings:
+            return asyncio.run(self._play(workload, url, project, no_settings.name))
 
-    async def _play(self, workload: Workload, url: str, project: str) -> Cost:
+    async def _play(self, workload: Workload, url: str, project: str, settings_file: str) -> Cost:
         from nemo_relay import LLMRequest, ScopeType, codecs, llm, observability, plugin, scope, subscribers
 
         endpoint = observability.OpenTelemetryEndpointConfig(
@@ -117,15 +91,16 @@ class Relay(NamedTuple):
             service_name=project,
             timeout_millis=_TIMEOUT_SECONDS * 1000,
             max_export_batch_size=BATCH,
-            max_queue_size=workload.count_calls() + len(workload.conversations),
+            max_queue_size=workload.count_calls() + len(workload.conversations) + BATCH,
         )
         settings = observability.ObservabilityConfig(
             opentelemetry=observability.OpenTelemetrySectionConfig(enabled=True, endpoints=[endpoint]),
             enable_full_payloads=self.full_payloads,
         )
         codec = codecs.OpenAIChatCodec()
-        async with plugin.activate(plugin.PluginConfig(components=[observability.ComponentSpec(settings)])):
-            meter = _Meter()
+        plugins = plugin.PluginConfig(components=[observability.ComponentSpec(settings)])
+        async with plugin.activate(plugins, settings_file):
+            meter = Meter()
             for conversation in workload.conversations:
                 with scope.scope("agent", ScopeType.Agent):
                     for number, call in enumerate(conversation.calls(), 1):

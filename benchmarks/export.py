@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from benchmarks import contenders, page
 from benchmarks.audit import OWN, PARTS, Audit, audit, breakdown
-from benchmarks.contenders import DELTA, STOCK, TURN, Contender, Cost, Sdk
+from benchmarks.contenders import DELTA, STOCK, TURN, Contender, Sdk
+from benchmarks.meters import Cost
 from benchmarks.receiver import receiving
 from benchmarks.workloads import Workload
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -10,12 +11,15 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from benchmarks import generated, page
+from benchmarks.meters import timed
 from freshspan import FreshnessSpanProcessor
 from freshspan.demo.comparison import complete_provider
 
 #: Few enough spans between flushes that the batch processor's own thread stays asleep.
-_ROUNDS, _SPANS = 15, 40
+_ROUNDS, _SPANS = 9, 25
 _KIND = "openinference.span.kind"
+# Reading the thread's own clock is a system call, which would show at this scale.
+_timed = partial(timed, clock=time.perf_counter)
 
 
 class _Discard(SpanExporter):
@@ -55,17 +59,14 @@ def _microseconds(processor: type, attributes: dict[str, Any], is_nested: bool) 
     """The median of one round. Setting the attributes is left out: no processor takes part in it."""
     provider = complete_provider("benchmark")
     provider.add_span_processor(processor(_Discard()))
-    tracer, spent = provider.get_tracer("benchmark"), []
+    tracer = provider.get_tracer("benchmark")
     agent = tracer.start_span("agent", attributes={_KIND: "AGENT", "session.id": "session"})
     with trace.use_span(agent if is_nested else trace.INVALID_SPAN):
-        for _ in range(_SPANS):
-            began = time.perf_counter()
-            span = tracer.start_span("span")
-            starting = time.perf_counter() - began
-            span.set_attributes(attributes)
-            began = time.perf_counter()
-            span.end()
-            spent.append(starting + time.perf_counter() - began)
+        spans, starting = zip(*(_timed(tracer.start_span, "span") for _ in range(_SPANS)), strict=True)
+    # All at once, or a long history would empty the CPU's caches before each end that is timed.
+    for span in spans:
+        span.set_attributes(attributes)
+    ending = [_timed(span.end)[1] for span in spans]
     agent.end()
     provider.shutdown()
-    return median(spent) * 1e6
+    return (median(starting) + median(ending)) * 1e6

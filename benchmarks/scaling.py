@@ -1,7 +1,7 @@
 """One very long chat: whether time, bytes and restoring keep in proportion."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
 
 import click
@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.trace import SpanContext
 
 from benchmarks import generated, page
+from benchmarks.meters import timed
 from freshspan import FreshnessSpanExporter
 from freshspan.demo.comparison import otlp_bytes
 from freshspan.restoration import Archive
@@ -42,12 +43,12 @@ def run(rows_at: Sequence[int] = (100, 500, 1000, 2500, 5000)) -> page.Sections:
         span = ReadableSpan(
             "ChatCompletion", context, None, resource, attributes, start_time=now, end_time=now
         )
-        _, bounding = _timed(exporter.export, [span])
+        _, bounding = timed(exporter.export, [span])
         bounded = backend.spans.pop()
-        _, reading = _timed(archive.add, bounded)
+        _, reading = timed(archive.add, bounded)
         if any(0 <= row - number < _SAMPLE for row in rows_at):
-            _, encoding = _timed(_Encoder().export, [span])
-            restored, rebuilding = _timed(archive.restore, bounded)
+            _, encoding = timed(_Encoder().export, [span])
+            restored, rebuilding = timed(archive.restore, bounded)
             if dict(restored.span.attributes) != attributes:
                 raise click.ClickException(f"call {number} did not restore exactly")
             sample.append((otlp_bytes(span), otlp_bytes(bounded), encoding, bounding, reading + rebuilding))
@@ -73,9 +74,3 @@ def _row(number, messages, whole, bounded, encoding, bounding, restoring) -> lis
         f"{restoring * 1e3:.2f} ms",
         f"{restoring * 1e9 / whole:.1f} ms",
     ]
-
-
-def _timed(work: Callable, argument: object):
-    began = time.thread_time()
-    result = work(argument)
-    return result, time.thread_time() - began
