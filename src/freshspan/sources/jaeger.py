@@ -182,8 +182,11 @@ def _count_traces(spans: Sequence[ReadableSpan]) -> int:
 def _middle(window: Window, spans: Sequence[ReadableSpan], tags: Mapping[str, str]) -> int:
     """The median start of the matches. Halving a week blindly takes 20 requests to get to a second."""
     matches = (s for s in spans if all(str(_sdk.attributes_of(s).get(k)) == v for k, v in tags.items()))
-    starts = sorted(start for s in matches if window[0] < (start := (s.start_time or 0) // 1000) < window[1])
-    return starts[len(starts) // 2] if starts else sum(window) // 2
+    low, high = window
+    starts = sorted(start for s in matches if low <= (start := (s.start_time or 0) // 1000) <= high)
+    middle = starts[len(starts) // 2] if starts else (low + high) // 2
+    # Not at an end, or one part would be the whole again.
+    return min(max(middle, low + _MILLISECOND // 2), high - _MILLISECOND // 2)
 
 
 def _rfc3339(microseconds: int) -> str:

@@ -14,6 +14,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
 from freshspan import _sdk
+from freshspan.codecs import in_event, structured
 from freshspan.sources import fields, otlp_json, shapes
 from freshspan.sources.errors import FormatError
 from freshspan.sources.selection import distinct
@@ -48,8 +49,7 @@ def decode_trace(trace: Json) -> Iterator[ReadableSpan]:
 def decode_v3(reply: Json) -> Iterator[ReadableSpan]:
     """A reply of the v3 API, which is OTLP in an envelope."""
     for span in distinct(otlp_json.decode_request(reply["result"])):
-        attributes = _as_sent(dict(_sdk.attributes_of(span)))
-        yield _sdk.copy_with(span, attributes, span.events)
+        yield _as_sent(span)
 
 
 def _span(span: Json, process: Json) -> ReadableSpan:
@@ -70,12 +70,12 @@ def _span(span: Json, process: Json) -> ReadableSpan:
     dropped = {
         part: int(tags.pop(f"otel.dropped_{part}_count", 0)) for part in ("attributes", "events", "links")
     }
-    return ReadableSpan(
+    stored = ReadableSpan(
         fields.text(span["operationName"]),
         context,
         parent,
         resource,
-        _sdk.with_dropped_attributes(_as_sent(tags), dropped["attributes"]),
+        _sdk.with_dropped_attributes(tags, dropped["attributes"]),
         _sdk.with_dropped_items(events, dropped["events"]),
         _sdk.with_dropped_items(links, dropped["links"]),
         kind,
@@ -84,6 +84,7 @@ def _span(span: Json, process: Json) -> ReadableSpan:
         end_time=(int(span["startTime"]) + int(span["duration"])) * 1000,
         instrumentation_scope=scope,
     )
+    return _as_sent(stored)
 
 
 def _values(tags: Iterable[Json] | None) -> dict[str, Any]:
@@ -137,8 +138,16 @@ def _event(log: Json) -> Event:
     return Event(name, attributes, int(log["timestamp"]) * 1000)
 
 
-def _as_sent(tags: dict[str, Any]) -> dict[str, Any]:
-    # Jaeger's own model has no sequences or mappings, and holds them as JSON text.
-    shapes.parse_again(tags, shapes.structured_attributes(shapes.bounded_lists(tags)))
-    shapes.parse_again(tags, list(filter(_NOT_TEXT.fullmatch, tags)))
-    return shapes.in_order({key: value for key, value in tags.items() if not key.startswith(_JAEGER_OWN)})
+def _as_sent(span: ReadableSpan) -> ReadableSpan:
+    """Jaeger's own model has no sequences or mappings, and holds them as JSON text."""
+    attributes = {k: v for k, v in _sdk.attributes_of(span).items() if not k.startswith(_JAEGER_OWN)}
+    lists, events = shapes.bounded_lists(attributes), list(span.events)
+    shapes.parse_again(
+        attributes, [*shapes.structured_attributes(lists), *filter(_NOT_TEXT.fullmatch, attributes)]
+    )
+    in_events = [entry for entry in lists if entry.codec == in_event.PREFIX + structured.CODEC]
+    for at, event in enumerate(events):
+        if names := [entry.attribute for entry in in_events if entry.path == (event.name,)]:
+            shapes.parse_again(values := dict(event.attributes or {}), names)
+            events[at] = Event(event.name, values, event.timestamp)
+    return _sdk.copy_with(span, shapes.in_order(attributes), events)

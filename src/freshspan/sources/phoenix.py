@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -69,7 +70,11 @@ class Phoenix(Server):
             # A span's session may be on an ancestor.
             traces = {f"{span.context.trace_id:032x}" for span in spans}
         elif not traces:
-            traces = {trace for session in selection.sessions for trace in self._session_traces(session)}
+            for session in selection.sessions:
+                found = self._session_traces(session) if session.isascii() else self._indexed_traces(session)
+                if found is None:
+                    return self._spans({})
+                traces.update(found)
         return self._by_ids("trace_id", traces)
 
     def _search_ledger(self, ledger: str, example: ReadableSpan) -> Iterator[ReadableSpan]:
@@ -84,6 +89,13 @@ class Phoenix(Server):
         values = [json.dumps(session), *([session] if re.fullmatch(r"-?[1-9][0-9]*|0", session) else [])]
         for condition in (f"{key}:{value}" for key in SESSION_KEYS for value in values):
             yield from (f"{span.context.trace_id:032x}" for span in self._spans({"attribute": condition}))
+
+    def _indexed_traces(self, session: str) -> list[str] | None:
+        """Phoenix's attribute filter matches only ASCII. Its list of sessions has most others; else None."""
+        with suppress(Refused), decoding(f"a reply of {self._api.name}"):
+            reply = self._api.get(f"/v1/sessions/{quote(session, safe='', errors='replace')}")
+            return [str(trace["trace_id"]) for trace in reply["data"]["traces"]]
+        return None
 
     def _by_ids(self, field: str, ids: Iterable[str]) -> Iterator[ReadableSpan]:
         ordered = sorted(ids)

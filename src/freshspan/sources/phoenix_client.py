@@ -11,6 +11,7 @@ from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 
 from freshspan import _sdk
+from freshspan.codecs.flat import CODEC as FLAT
 from freshspan.restoration import Archive, MissingSpansError, is_history_span
 from freshspan.sources import phoenix_json, shapes
 from freshspan.sources.errors import decoding
@@ -117,7 +118,11 @@ def _restore(
 
 def _as_phoenix(given: Mapping[str, Any], span: ReadableSpan, derivations: Derivations) -> dict[str, Any]:
     attributes = dict(_sdk.attributes_of(span))
-    for prefix in phoenix_json.derived_lists(shapes.bounded_lists(given["attributes"])):
+    lists = shapes.bounded_lists(given["attributes"])
+    for prefix in (entry.attribute for entry in lists if entry.codec == FLAT):
+        # Phoenix packs sparse indices.
+        attributes |= shapes.flat_list(prefix, shapes.take_items(attributes, prefix))
+    for prefix in phoenix_json.derived_lists(lists):
         attributes = derivations.derive(prefix, attributes) | attributes
     if SpanAttributes.OPENINFERENCE_SPAN_KIND not in given["attributes"]:
         attributes.pop(SpanAttributes.OPENINFERENCE_SPAN_KIND, None)

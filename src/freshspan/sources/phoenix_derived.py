@@ -20,28 +20,20 @@ class Derivations:
     def learn(self, stored: Mapping[str, Any]) -> None:
         """Note what Phoenix made of each item on a bounded span."""
         for prefix in derived_lists(shapes.bounded_lists(stored)):
-            derived: dict[str, dict[str, Any]] = {}
-            for key, value in shapes.take_under(shapes.in_order(stored), prefix).items():
-                index, _, name = key.partition(".")
-                derived.setdefault(index, {})[name] = value
+            derived = shapes.take_items(dict(stored), prefix)
             items = _items(prefix, stored)
             if len(items) == len(derived) + 1 and items[0][0] == INSTRUCTIONS:
                 # Phoenix passes over instructions that are not in the convention's shape.
                 self._fields.setdefault(items.pop(0), {})
             if len(items) == len(derived):
-                self._fields.update(zip(items, derived.values(), strict=True))
+                self._fields.update(zip(items, derived, strict=True))
 
     def derive(self, prefix: str, restored: Mapping[str, Any]) -> dict[str, Any]:
         """The whole list under `prefix`, or nothing if Phoenix did not convert one of the items."""
         items = _items(prefix, restored)
         if not all(item in self._fields for item in items):
             return {}
-        converted = filter(None, (self._fields[item] for item in items))
-        return {
-            f"{prefix}.{i}.{name}": value
-            for i, fields in enumerate(converted)
-            for name, value in fields.items()
-        }
+        return shapes.flat_list(prefix, filter(None, (self._fields[item] for item in items)))
 
 
 def _items(prefix: str, attributes: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from freshspan.codecs import structured
 from freshspan.layout import LayoutError, ListLayout
 from freshspan.sources.fields import frozen
 
+_ITEM = re.compile(r"\.([0-9]{1,18})\.(.+)", re.DOTALL)
 _INDEX = re.compile(r"(?<=\.)[0-9]+(?=\.)")
 
 
@@ -67,6 +68,19 @@ def take_under(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
     """Remove the attributes named `PREFIX.REST`, and return them by `REST`."""
     dotted = f"{prefix}."
     return {key[len(dotted) :]: attributes.pop(key) for key in list(attributes) if key.startswith(dotted)}
+
+
+def take_items(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
+    """Remove the attributes named `PREFIX.N.FIELD`, and return the fields of each item."""
+    items: dict[int, dict[str, Any]] = {}
+    for key in list(attributes):
+        if key.startswith(prefix) and (match := _ITEM.fullmatch(key, len(prefix))):
+            items.setdefault(int(match[1]), {})[match[2]] = attributes.pop(key)
+    return [items[index] for index in sorted(items)]
+
+
+def flat_list(prefix: str, items: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    return {f"{prefix}.{i}.{name}": value for i, item in enumerate(items) for name, value in item.items()}
 
 
 def nest(flat: Mapping[str, Any], whole_names: Sequence[str] = ()) -> Any:

@@ -1,0 +1,190 @@
+"""Failures of servers, and Jaeger's API v3. The real servers are in tests/servers."""
+
+import io
+import json
+import socket
+import threading
+import time
+import traceback
+
+import pytest
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+
+from freshspan import restore
+from freshspan.sources import Jaeger, Phoenix, SourceError
+from freshspan.sources.files import read_stream
+from support.chat import dialogue, llm_attributes
+from support.fake_servers import jaeger_v3, serving
+from support.forms import FORMS, sdk_keeps_structured_values
+from support.rig import Rig, assert_same
+
+KEY = "sk-" + "very-secret"
+EMPTY = {"data": [], "next_cursor": None}
+
+
+def failure(server):
+    """The message, once it is clear that a whole traceback would not show the key."""
+    with pytest.raises(SourceError) as raised:
+        server.fetch()
+    assert KEY not in "".join(traceback.format_exception(raised.value))
+    return str(raised.value)
+
+
+@pytest.fixture(params=[Phoenix, Jaeger])
+def keyed(request):
+    def make(url, **more):
+        url = url.replace("://", f"://user:{KEY}@") + f"?token={KEY}"
+        return request.param(url, headers={"x-key": KEY}, **more)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [
+        (401, "refused access (HTTP 401)"),
+        (403, "refused access"),
+        (404, "(HTTP 404)"),
+        (500, "HTTP 500"),
+        (200, "JSON"),
+    ],
+)
+def test_refusals_are_plain_and_hold_no_key(keyed, status, cause):
+    with serving(lambda request: (status, f"<html>{request.headers}".encode())) as server:
+        assert cause in failure(keyed(server.url))
+
+
+def test_a_timeout(keyed):
+    done = threading.Event()
+    with serving(lambda request: (done.wait(), (200, EMPTY))[1]) as server:
+        try:
+            assert "no answer within 0.05 s" in failure(keyed(server.url, timeout=0.05))
+        finally:
+            done.set()
+
+
+def test_a_closed_port(keyed):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        assert "connection failed" in failure(keyed(f"http://127.0.0.1:{unheard.getsockname()[1]}"))
+
+
+def test_a_redirect_is_not_followed(keyed):
+    with (
+        serving(lambda r: (200, EMPTY)) as other,
+        serving(lambda r: (302, b"", {"Location": other.url})) as first,
+    ):
+        assert "redirects" in failure(keyed(first.url))
+    assert other.requests == []
+
+
+def test_a_reply_that_breaks_off(keyed):
+    with serving(lambda request: (200, b'{"data": []}', {"Content-Length": 99})) as server:
+        assert "broke off" in failure(keyed(server.url))
+
+
+def test_a_key_or_an_address_that_cannot_be_used():
+    with serving(lambda request: (200, EMPTY)) as server:
+        for key in (f"{KEY}\nx", f"{KEY}…"):
+            assert "character" in failure(Phoenix(server.url, api_key=key))
+    with pytest.raises(SourceError, match=r"^the address of Phoenix is not an http"):
+        Phoenix(f"http://127.0.0.1:{KEY}")
+
+
+def test_a_busy_server_is_asked_again():
+    statuses = iter([503, 200])
+    with serving(lambda request: (next(statuses), EMPTY)) as server:
+        assert Phoenix(server.url).fetch() == []
+
+
+def test_phoenixs_variables(monkeypatch):
+    with serving(lambda request: (200, EMPTY)) as server:
+        monkeypatch.setenv("PHOENIX_COLLECTOR_ENDPOINT", f"{server.url}/s/team/v1/traces")
+        monkeypatch.setenv("PHOENIX_PROJECT_NAME", "my agent")
+        monkeypatch.setenv("PHOENIX_API_KEY", f" {KEY}\n")
+        monkeypatch.setenv("PHOENIX_CLIENT_HEADERS", "X-Team=a%20b")
+        Phoenix().fetch()
+        monkeypatch.setenv("PHOENIX_ENDPOINT", server.url)
+        monkeypatch.setenv("PHOENIX_CLIENT_HEADERS", "Authorization=Basic abc=")
+        Phoenix(project="other").fetch()
+    first, second = server.requests
+    assert first.path == "/s/team/v1/projects/my%20agent/spans"
+    assert (first.headers["authorization"], first.headers["x-team"]) == (f"Bearer {KEY}", "a b")
+    assert (second.path, second.headers["authorization"]) == ("/v1/projects/other/spans", "Basic abc=")
+
+
+def test_replies_that_may_lack_spans_are_not_taken_as_complete():
+    for source, reply, cause in [
+        (Phoenix, {"data": [], "next_cursor": "same"}, "same page again"),
+        (Phoenix, {"data": []}, "'next_cursor' is missing"),
+        (Jaeger, {"data": [], "errors": [{"msg": "a shard failed"}]}, "may lack spans"),
+    ]:
+        with serving(lambda request, reply=reply: (200, reply)) as server:
+            assert cause in failure(source(server.url, "name"))
+
+
+def conversation(calls, apart, attributes=lambda history: llm_attributes(history, session="s")):
+    """Calls `apart` nanoseconds from each other, each in a trace of its own."""
+    rig = Rig(provider=TracerProvider(resource=Resource({"service.name": "shop"}), shutdown_on_exit=False))
+    start = time.time_ns() - calls * apart
+    for call in range(calls):
+        history = [*dialogue(3), *dialogue(1, f"{call} ")[1:]]
+        rig.tracer.start_span("call", attributes=attributes(history), start_time=start + call * apart).end()
+    assert rig.freshness == "F" + "s" * (calls - 1)
+    return rig
+
+
+@pytest.mark.parametrize("apart", [10**9, 0])
+def test_v3_gives_a_ledger_of_more_traces_than_one_search(apart):
+    rig = conversation(130, apart)
+    with serving(jaeger_v3(rig.spans + rig.spans[:3])) as server:
+        fetched = Jaeger(server.url).fetch(session="s")
+        (last,) = (
+            Jaeger(server.url).fetch(trace=f"{rig.spans[-1].context.trace_id:x}") if apart else fetched[-1:]
+        )
+    assert len(fetched) == 130
+    assert_same([*fetched, last], rig.stock.delivered)
+
+
+def test_a_search_that_stays_cut_is_an_error():
+    with serving(jaeger_v3(conversation(101, 0).spans, most=100)) as server:
+        assert "cuts a search short" in failure(Jaeger(server.url))
+
+
+def test_v3_finds_a_span_by_its_id_and_a_ledger_that_began_before_the_lookback():
+    rig = conversation(4, 8 * 3600 * 10**9)
+    with serving(jaeger_v3(rig.spans)) as server:
+        jaeger = Jaeger(server.url, lookback_days=0.5)
+        (last,) = jaeger.fetch(span=f"{rig.spans[-1].context.span_id:x}")
+        with pytest.raises(SourceError, match=r"found no span .* the last 0\.5 days"):
+            jaeger.fetch(span=f"{rig.spans[0].context.span_id:x}")
+    assert_same([last], rig.stock.delivered)
+
+
+@pytest.mark.skipif(not sdk_keeps_structured_values(), reason="this SDK drops structured values")
+@pytest.mark.parametrize("name", [name for name, form in FORMS.items() if form.is_structured])
+def test_structured_values_that_jaeger_holds_as_json_text_restore(name):
+    def tags(attributes):
+        return [
+            {"key": key, "type": "string", "value": value if isinstance(value, str) else json.dumps(value)}
+            for key, value in attributes.items()
+        ]
+
+    form, rig = FORMS[name], Rig()
+    for turn in (1, 2, 3):
+        rig.emit(*form.write(dialogue(turn)))
+    assert rig.freshness == "Fss"
+    spans = [
+        {
+            "traceID": "1", "spanID": f"{span.context.span_id:x}", "operationName": span.name,
+            "startTime": 1, "duration": 1, "processID": "p1", "tags": tags(span.attributes),
+            "logs": [
+                {"timestamp": 1, "fields": tags({"event": e.name, **e.attributes})} for e in span.events
+            ],
+        }
+        for span in rig.spans
+    ]
+    download = {"data": [{"traceID": "1", "spans": spans, "processes": {"p1": {"serviceName": "shop"}}}]}
+    restored = restore(read_stream(io.BytesIO(json.dumps(download).encode()), "download"))
+    assert list(map(form.read, restored)) == list(map(form.read, rig.stock.delivered))
