@@ -93,6 +93,25 @@ def test_parallel_sub_agents_stay_apart(atif):
     assert hung == ["helper a", "helper b"]
 
 
+def test_an_agent_inside_an_agent_needs_no_tool(atif):
+    rig = Rig()
+    with rig.agent("lead"):
+        history = exchange(rig, [user("q")], assistant("asking"))
+        with rig.agent("inner"):
+            exchange(rig, [user("task")], assistant("found"))
+        exchange(rig, [*history, user("found")], assistant("done"))
+    (trajectory,) = atif(rig.spans)
+    assert script(trajectory) == ["q", "asking", "found", "done"]
+    assert list(map(script, trajectory["subagent_trajectories"])) == [["task", "found"]]
+
+
+def test_a_first_call_may_hold_only_instructions(atif):
+    rig = Rig()
+    history = exchange(rig, [system("S")], assistant("Hello"))
+    exchange(rig, [*history, user("q")], assistant("a"))
+    assert list(map(script, atif(rig.spans))) == [["S", "Hello", "q", "a"]]
+
+
 def test_after_a_compaction_the_steps_are_the_new_context(atif):
     rig, history = Rig(), [system("S")]
     for turn in "1234":

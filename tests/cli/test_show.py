@@ -162,6 +162,13 @@ def test_an_absurd_layout_is_refused(show):
     assert "absurd size" in shown.stderr
 
 
+def test_a_damaged_span_that_omitted_nothing_gains_no_gap(show):
+    (span,) = conversation(1).spans
+    shown = show(span, [edited(span, lambda attributes: attributes.update({"freshspan.layout": "9:x"}))])
+    assert shown.stdout.startswith("2 messages, 2 on this span, INCOMPLETE\n")
+    assert headings(shown.stdout) == ["[1] system", "[2] user", "[reply]"]
+
+
 def test_spans_with_no_prompt_get_a_plain_message(show):
     rig = Rig()
     chain = rig.emit({"input.value": "a question"}, name="step")

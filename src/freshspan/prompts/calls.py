@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
+from opentelemetry.sdk.trace import ReadableSpan
+
 from freshspan import _sdk
+from freshspan.attributes import OMITTED
 from freshspan.codecs import events, flat
 from freshspan.layout import Address
 from freshspan.prompts.model import Prompt
-from freshspan.prompts.spans import read_prompt
+from freshspan.prompts.spans import count_of, read_prompt
 from freshspan.prompts.values import parsed
-from freshspan.restoration import Restored
+from freshspan.restoration import Archive, Restored
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,9 @@ class Call:
         return self.restored.describe() if self.restored.missing else f"span {self.span_id}: {self.problem}"
 
 
-def read_call(restored: Restored) -> Call:
+def restore_call(stored: ReadableSpan, archive: Archive) -> Call:
+    restored = archive.restore(stored)
+
     def lacks(address: Address) -> bool:
         if state := restored.lists.get(address):
             return bool(state.gaps)
@@ -66,7 +71,9 @@ def read_call(restored: Restored) -> Call:
     state = restored.lists.get(prompt.address) if prompt.address else None
     if state is None:
         opening = sum(1 for _ in takewhile(lambda message: message.is_instruction, prompt.messages))
-        return Call(restored, prompt, {opening: restored.missing}, restored.reason)
+        # A damaged span counts as missing one, even if it says that it omitted nothing.
+        omits = count_of(_sdk.attributes_of(stored).get(OMITTED)) != 0
+        return Call(restored, prompt, {opening: restored.missing} if omits else {}, restored.reason)
     gaps, earlier = Counter[int](), 0
     for run in state.gaps.runs:
         gaps[run.start - earlier] += len(run)

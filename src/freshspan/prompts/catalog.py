@@ -6,7 +6,7 @@ from functools import cached_property
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan.prompts.calls import Call, read_call
+from freshspan.prompts.calls import Call, restore_call
 from freshspan.prompts.dialogue import dialogue
 from freshspan.prompts.model import Message
 from freshspan.prompts.spans import read_prompt
@@ -24,7 +24,7 @@ class Catalog:
 
     def read(self, span: ReadableSpan) -> Call:
         """The call as its own request had it."""
-        return read_call(self._archive.restore(span))
+        return restore_call(span, self._archive)
 
     def previous(self, span: ReadableSpan) -> Call | None:
         """The call before this one in its conversation."""
