@@ -178,7 +178,8 @@ class Conversations(RuleBasedStateMachine):
     def mark(self, session, under):
         with trace.use_span(self.agents[-1 - under] if under < len(self.agents) else trace.INVALID_SPAN):
             freshspan.mark_compaction(session)
-        self.marks[session] += session is not None
+        # Under the small cap marks are evicted too, and may then have no effect.
+        self.marks[session] += session is not None and self.stage.options.max_state_bytes > 10**6
 
     @rule(what=st.sampled_from(["flush", "flush", "overflow", "minutes", "hours", "restart"]))
     def upset(self, what):
