@@ -3,7 +3,6 @@
 import copy
 
 import pytest
-import requests
 
 from freshspan import MissingSpansError
 from freshspan.sources import restore_dataframe, restore_span_dicts
@@ -75,7 +74,9 @@ def test_span_dicts(projects):
 
 def rows(frame, flip):
     def present(row):
-        return {k: v for k, v in row.items() if k.startswith("attributes.") and v is not None and v == v}
+        return {k: v for k, v in row.items() if k.startswith("attributes.") and v is not None and v == v} | {
+            "events": without_times(row["events"] or ())
+        }
 
     return {int(span_id, 16) ^ flip: present(row) for span_id, row in frame.to_dict("index").items()}
 
@@ -89,17 +90,13 @@ def test_dataframe(projects):
     assert "attributes.freshspan" not in restored
     assert restored["mine"].equals(given["mine"].loc[restored.index])
     assert len(restored) == len(expected)
+    assert "freshspan_omitted" not in restored.to_csv()
     for span_id, row in rows(restored, 0).items():
         assert row == expected[span_id]
 
 
 def test_token_counts_are_the_same_in_phoenix_itself(projects):
-    def totals(project):
-        query = "query($id: ID!) {node(id: $id) {... on Project {tokenCountPrompt tokenCountCompletion}}}"
-        body = {"query": query, "variables": {"id": project.project_id}}
-        return requests.post(f"{project.url}/graphql", json=body, timeout=60).json()["data"]["node"]
-
-    bounded, stock = map(totals, projects)
+    bounded, stock = (each.ask("tokenCountPrompt tokenCountCompletion") for each in projects)
     assert bounded == stock
     assert bounded["tokenCountPrompt"] > 0
 

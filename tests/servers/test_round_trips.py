@@ -211,7 +211,7 @@ def test_show_restore_and_report(backend, tmp_path):
     command("restore", *backend.arguments, "--session", "s", "-o", tmp_path / "out.jsonl")
     assert_originals(list(read_spans(tmp_path / "out.jsonl")), rig.stock.delivered, backend)
     report = json.loads(command("report", *backend.arguments, "--json").stdout)
-    print(report)
+    assert (report["bounded"]["fresh"], report["bounded"]["restorable"]) == (1, 6)
 
 
 def test_diff_finds_the_call_before_a_fresh_span(backend):

@@ -177,8 +177,13 @@ def test_structured_values_that_jaeger_holds_as_json_text_restore(name):
     assert rig.freshness == "Fss"
     spans = [
         {
-            "traceID": "1", "spanID": f"{span.context.span_id:x}", "operationName": span.name,
-            "startTime": 1, "duration": 1, "processID": "p1", "tags": tags(span.attributes),
+            "traceID": "1",
+            "spanID": f"{span.context.span_id:x}",
+            "operationName": span.name,
+            "startTime": 1,
+            "duration": 1,
+            "processID": "p1",
+            "tags": tags(span.attributes),
             "logs": [
                 {"timestamp": 1, "fields": tags({"event": e.name, **e.attributes})} for e in span.events
             ],
@@ -188,3 +193,13 @@ def test_structured_values_that_jaeger_holds_as_json_text_restore(name):
     download = {"data": [{"traceID": "1", "spans": spans, "processes": {"p1": {"serviceName": "shop"}}}]}
     restored = restore(read_stream(io.BytesIO(json.dumps(download).encode()), "download"))
     assert list(map(form.read, restored)) == list(map(form.read, rig.stock.delivered))
+
+
+def test_a_server_that_ignores_the_time_range_is_not_asked_for_ever():
+    answer, always = (
+        jaeger_v3(conversation(100, 10**9).spans),
+        {"query.startTimeMin": "2001-01-01T00:00:00.0Z"},
+    )
+    always["query.startTimeMax"] = "2200-01-01T00:00:00.0Z"
+    with serving(lambda request: answer(request._replace(query=request.query | always))) as server:
+        assert "cuts a search short" in failure(Jaeger(server.url))

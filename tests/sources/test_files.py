@@ -148,11 +148,12 @@ def test_other_spellings_that_otlp_allows():
         "startTimeUnixNano": 1798700989864755472,
         "attributes": pairs(n={"intValue": 7}, e={"intValue": "1e3"}, d={"doubleValue": "0.5"}),
         "events": None,
+        "kind": "3",
         "aFutureField": 1,
     }
     (only,) = read(json.dumps(request(other)))
     assert encode_span(only).items() >= IDS.items()
-    assert (only.parent, only.start_time) == (None, 1798700989864755472)
+    assert (only.kind.name, only.parent, only.start_time) == ("CLIENT", None, 1798700989864755472)
     assert only.attributes == {"n": 7, "e": 1000, "d": 0.5}
 
 

@@ -72,8 +72,7 @@ class RealPhoenix(Backend):
 
     @property
     def project_id(self):
-        projects = requests.get(f"{self.url}/v1/projects", {"limit": 1000}, timeout=60).json()["data"]
-        return next((each["id"] for each in projects if each["name"] == self.name), None)
+        return self.ask("id")["id"]
 
     def span_dicts(self, **more):
         return self.client.spans.get_spans(
@@ -84,7 +83,13 @@ class RealPhoenix(Backend):
         return self.client.spans.get_spans_dataframe(project_identifier=self.name, timeout=60, **more)
 
     def count(self):
-        return len(self.span_dicts()) if self.project_id else 0
+        return (self.ask("recordCount") or {}).get("recordCount", 0)
+
+    def ask(self, fields):
+        """Fields of the project, from the GraphQL API that the UI uses."""
+        query = f"query($name: String!) {{project: getProjectByName(name: $name) {{{fields}}}}}"
+        body = {"query": query, "variables": {"name": self.name}}
+        return requests.post(f"{self.url}/graphql", json=body, timeout=60).json()["data"]["project"]
 
 
 class RealJaeger(Backend):

@@ -5,7 +5,8 @@ from freshspan.sources.files import read_spans
 from freshspan.sources.jaeger import Jaeger
 from freshspan.sources.otlp_json import write_spans
 from freshspan.sources.phoenix import Phoenix
-from freshspan.sources.phoenix_client import restore_dataframe, restore_span_dicts
+from freshspan.sources.phoenix_client import restore_span_dicts
+from freshspan.sources.phoenix_dataframe import restore_dataframe
 
 __all__ = [
     "Jaeger",

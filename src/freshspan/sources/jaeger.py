@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
+from statistics import median_low
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -87,7 +88,7 @@ class Jaeger(Server):
 
     def _search_ledger(self, ledger: str, example: ReadableSpan) -> Iterator[ReadableSpan]:
         # A live ledger ends within a day, but one made by `freshspan bound` may not.
-        start, reach = (example.start_time or 0) // 1000, max(self._lookback, 2 * _DAY)
+        start, reach = _start(example), max(self._lookback, 2 * _DAY)
         service = example.resource.attributes.get("service.name")
         for each in [str(service)] if service else self._services():
             for spans in self._replies(each, {LEDGER: ledger}, (max(start - reach, 1), start + reach)):
@@ -101,8 +102,7 @@ class Jaeger(Server):
             yield (spans := self._find(service, tags, window, _LIMIT))
             if _count_traces(spans) < _LIMIT:
                 continue
-            if high - low > _MILLISECOND:
-                middle = _middle(window, spans, tags)
+            if middle := _middle(window, spans, tags):
                 windows += [(low, middle), (middle, high)]
                 continue
             yield (spans := self._find(service, tags, window, _CROWD_LIMIT))
@@ -179,14 +179,23 @@ def _count_traces(spans: Sequence[ReadableSpan]) -> int:
     return len({span.context.trace_id for span in spans})
 
 
-def _middle(window: Window, spans: Sequence[ReadableSpan], tags: Mapping[str, str]) -> int:
-    """The median start of the matches. Halving a week blindly takes 20 requests to get to a second."""
-    matches = (s for s in spans if all(str(_sdk.attributes_of(s).get(k)) == v for k, v in tags.items()))
+def _middle(window: Window, spans: Sequence[ReadableSpan], tags: Mapping[str, str]) -> int | None:
+    """The median start of the matches, or None if dividing cannot help.
+
+    Halving a week blindly would take 20 requests to get down to a second.
+    """
     low, high = window
-    starts = sorted(start for s in matches if low <= (start := (s.start_time or 0) // 1000) <= high)
-    middle = starts[len(starts) // 2] if starts else (low + high) // 2
+    inside = [span for span in spans if low <= _start(span) <= high]
+    if not inside or high - low <= _MILLISECOND:
+        return None
+    matches = [span for span in inside if tags.items() <= _sdk.attributes_of(span).items()]
+    median = median_low(map(_start, matches or inside))
     # Not at an end, or one part would be the whole again.
-    return min(max(middle, low + _MILLISECOND // 2), high - _MILLISECOND // 2)
+    return min(max(median, low + _MILLISECOND // 2), high - _MILLISECOND // 2)
+
+
+def _start(span: ReadableSpan) -> int:
+    return (span.start_time or 0) // 1000
 
 
 def _rfc3339(microseconds: int) -> str:

@@ -25,14 +25,11 @@ from freshspan.sources.errors import FormatError
 
 Json = dict[str, Any]
 
-_KINDS: dict[Any, SpanKind] = {
-    **dict.fromkeys((None, 0, "SPAN_KIND_UNSPECIFIED"), SpanKind.INTERNAL),
-    **{name: kind for kind in SpanKind for name in (kind.value + 1, f"SPAN_KIND_{kind.name}")},
+_KINDS = {
+    **dict.fromkeys(("0", "SPAN_KIND_UNSPECIFIED"), SpanKind.INTERNAL),
+    **{name: kind for kind in SpanKind for name in (str(kind.value + 1), f"SPAN_KIND_{kind.name}")},
 }
-_CODES: dict[Any, StatusCode] = {
-    None: StatusCode.UNSET,
-    **{name: code for code in StatusCode for name in (code.value, f"STATUS_CODE_{code.name}")},
-}
+_CODES = {name: code for code in StatusCode for name in (str(code.value), f"STATUS_CODE_{code.name}")}
 _KNOWS_REMOTE, _REMOTE = 0x100, 0x200
 #: A line is closed once it is this long. Up to there, spans share one copy of their resource.
 _LINE_CHARACTERS = 1 << 16
@@ -69,7 +66,8 @@ def decode_request(request: Json) -> Iterator[ReadableSpan]:
 
 def decode_span(span: Json, resource: Resource, scope: InstrumentationScope) -> ReadableSpan:
     status, flags = span.get("status") or {}, _integer(span.get("flags"))
-    if span.get("kind") not in _KINDS or status.get("code") not in _CODES:
+    kind, code = _KINDS.get(str(span.get("kind") or 0)), _CODES.get(str(status.get("code") or 0))
+    if kind is None or code is None:
         raise FormatError("a span has an unknown kind or status code")
     parent = None
     if (span.get("parentSpanId") or "").strip("0"):
@@ -87,8 +85,8 @@ def decode_span(span: Json, resource: Resource, scope: InstrumentationScope) -> 
         _counted(span),
         _sdk.with_dropped_items(events, _integer(span.get("droppedEventsCount"))),
         _sdk.with_dropped_items(links, _integer(span.get("droppedLinksCount"))),
-        _KINDS[span.get("kind")],
-        status=fields.status(_CODES[status.get("code")], status.get("message")),
+        kind,
+        status=fields.status(code, status.get("message")),
         start_time=_integer(span.get("startTimeUnixNano")),
         end_time=_integer(span.get("endTimeUnixNano")),
         instrumentation_scope=scope,
