@@ -7,14 +7,15 @@ from pathlib import Path
 
 import click
 
-from benchmarks import export, generated, machine, overhead, page, phoenix, scaling, workloads
+from benchmarks import export, generated, machine, overhead, page, phoenix, scaling, stacks, state, workloads
 from benchmarks.workloads import Workload
 from freshspan.cli.output import echo
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = (ROOT / "docs/benchmarks.md", ROOT / "README.md")
 PLOT = ROOT / "docs/images/bytes-per-call.png"
-PARTS = ("export", "overhead", "scaling", "phoenix")
+USUAL_PARTS = ("export", "stacks", "overhead", "scaling", "phoenix")
+PARTS = (*USUAL_PARTS, "state")
 
 _INSTALL = "pip install '.[bench]'"
 _NO_PHOENIX = "to measure Phoenix, run scripts/servers python -m benchmarks"
@@ -29,9 +30,9 @@ def main(files: Sequence[Path], only: Sequence[str], plot: Path | None, update: 
     """Measure tracing with and without freshspan, and print Markdown tables.
 
     Each FILE holds one conversation a line, as docs/benchmarks.md describes. With none, a generated
-    workload is used.
+    workload is used. The state part takes minutes, and runs only when it is named.
     """
-    parts = [part for part in PARTS if part in only or not only]
+    parts = list(dict.fromkeys(only or USUAL_PARTS))
     if "phoenix" in parts and "TEST_PHOENIX_URL" not in os.environ:
         if only:
             raise click.UsageError(_NO_PHOENIX)
@@ -67,10 +68,8 @@ def _run(parts: Sequence[str], chosen: Sequence[Workload], plots: Sequence[Path]
             from benchmarks.plot import draw  # matplotlib is optional
 
             draw(results, path)
-    if "overhead" in parts:
-        yield overhead.run()
-    if "scaling" in parts:
-        yield scaling.run()
+    others = {"stacks": stacks, "overhead": overhead, "scaling": scaling, "state": state}
+    yield from (module.run() for name, module in others.items() if name in parts)
     if "phoenix" in parts:
         yield phoenix.run(chosen, os.environ["TEST_PHOENIX_URL"], Path(os.environ["TEST_PHOENIX_DIR"]))
 

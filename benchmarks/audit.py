@@ -29,7 +29,8 @@ PARTS = {
 
 _FIELD = re.compile(r"llm\.(input|output)_messages\.(\d+)\.message\.(role|content|tool_call_id)")
 
-#: What is compared of a message. Relay writes tool calls only on replies, so they are left aside.
+#: What is compared of a message: its role, the letters and digits of its text, and the call that it answers.
+#: Relay writes tool calls only on replies, and a JSON list as lines. Neither should count as a loss.
 Gist = tuple[str, str, str]
 
 
@@ -87,7 +88,12 @@ def positions_of(call: Call, history: Iterable[Gist], replies: Sequence[Gist]) -
 
 
 def gist_of(message: Mapping[str, Any]) -> Gist:
-    return message.get("role", ""), (message.get("content") or "").strip(), message.get("tool_call_id") or ""
+    return message.get("role", ""), _letters(message.get("content") or ""), message.get("tool_call_id") or ""
+
+
+@cache
+def _letters(text: str) -> str:
+    return re.sub(r"\W+", "", text)
 
 
 def breakdown(received: Sequence[Span], total: int) -> dict[str, int]:

@@ -1,9 +1,7 @@
 """The pipelines that are compared. Each plays a workload to an OTLP/HTTP address, in a process of its own."""
 
 import asyncio
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from typing import NamedTuple, get_args
 
@@ -11,7 +9,7 @@ from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from benchmarks.meters import Cost, Meter
+from benchmarks.meters import Cost, Meter, in_new_process
 from benchmarks.workloads import MODEL, Workload
 from freshspan import FreshnessSpanProcessor
 from freshspan.demo.comparison import complete_provider
@@ -125,6 +123,4 @@ def available() -> list[Contender]:
 
 
 def play_alone(contender: Contender, workload: Workload, url: str, project: str = "benchmark") -> Cost:
-    # A spawned process would start with this one's peak memory on its account.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
-        return process.submit(contender.play, workload, url, project).result()
+    return in_new_process(contender.play, workload, url, project)

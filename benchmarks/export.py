@@ -6,12 +6,9 @@ from typing import NamedTuple
 from benchmarks import contenders, page
 from benchmarks.audit import OWN, PARTS, Audit, audit, breakdown
 from benchmarks.contenders import DELTA, STOCK, TURN, Contender, Sdk
-from benchmarks.meters import Cost
+from benchmarks.meters import Cost, needs_another_run
 from benchmarks.receiver import receiving
 from benchmarks.workloads import Workload
-
-#: A short run is easily disturbed, so it is repeated, and the fastest counts.
-_MOST_RUNS, _ENOUGH_SECONDS = 3, 2.0
 
 
 class Outcome(NamedTuple):
@@ -41,7 +38,7 @@ class Result(NamedTuple):
 def measure(contender: Contender, workload: Workload) -> Outcome:
     page.progress(f"{workload.name}: {contender.name}")
     costs: list[Cost] = []
-    while len(costs) < _MOST_RUNS and sum(each.cpu_seconds for each in costs) < _ENOUGH_SECONDS:
+    while needs_another_run([each.cpu_seconds for each in costs]):
         with receiving() as (url, requests):
             costs.append(contenders.play_alone(contender, workload, url))
     wire_bytes = sum(len(request.body) for request in requests)

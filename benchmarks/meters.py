@@ -1,10 +1,25 @@
 """Measure time and memory."""
 
+import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+
+class Discard(SpanExporter):
+    """An exporter that costs nothing."""
+
+    def __init__(self, succeeds: bool = True) -> None:
+        self._result = SpanExportResult.SUCCESS if succeeds else SpanExportResult.FAILURE
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        return self._result
 
 
 class Cost(NamedTuple):
@@ -33,6 +48,17 @@ def timed(work: Callable, *arguments: object, clock: Callable = time.thread_time
     began = clock()
     result = work(*arguments)
     return result, clock() - began
+
+
+def needs_another_run(seconds: Sequence[float]) -> bool:
+    """A short run is easily disturbed, so it is made up to three times, and the fastest counts."""
+    return len(seconds) < 3 and sum(seconds) < 2
+
+
+def in_new_process(work: Callable, *arguments: object) -> Any:
+    # A spawned process would start with this one's peak memory on its account.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        return process.submit(work, *arguments).result()
 
 
 def peak_bytes() -> int:

@@ -1,17 +1,16 @@
 """What starting and ending one span costs the application's own thread."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from statistics import median
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks import generated, page
-from benchmarks.meters import timed
+from benchmarks.meters import Discard, timed
 from freshspan import FreshnessSpanProcessor
 from freshspan.demo.comparison import complete_provider
 
@@ -20,11 +19,6 @@ _ROUNDS, _SPANS = 9, 25
 _KIND = "openinference.span.kind"
 # Reading the thread's own clock is a system call, which would show at this scale.
 _timed = partial(timed, clock=time.perf_counter)
-
-
-class _Discard(SpanExporter):
-    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        return SpanExportResult.SUCCESS
 
 
 def run() -> page.Sections:
@@ -58,7 +52,7 @@ def _cases() -> Iterator[tuple[str, dict[str, Any], bool]]:
 def _microseconds(processor: type, attributes: dict[str, Any], is_nested: bool) -> float:
     """The median of one round. Setting the attributes is left out: no processor takes part in it."""
     provider = complete_provider("benchmark")
-    provider.add_span_processor(processor(_Discard()))
+    provider.add_span_processor(processor(Discard()))
     tracer = provider.get_tracer("benchmark")
     agent = tracer.start_span("agent", attributes={_KIND: "AGENT", "session.id": "session"})
     with trace.use_span(agent if is_nested else trace.INVALID_SPAN):

@@ -12,13 +12,14 @@ import requests
 
 from benchmarks import contenders, page
 from benchmarks.contenders import DELTA, STOCK, TURN, Contender
+from benchmarks.meters import needs_another_run
 from benchmarks.workloads import Workload
 
-_PATIENCE_SECONDS, _LOADS = 300, 3
+_PATIENCE_SECONDS = 600
 _STORED = """
     SELECT traces.trace_id, count(*) FROM spans
     JOIN traces ON traces.id = spans.trace_rowid JOIN projects ON projects.id = traces.project_rowid
-    WHERE projects.name = ?
+    WHERE projects.name = ? AND spans.span_kind IN ('LLM', 'AGENT')
 """
 
 
@@ -47,7 +48,10 @@ def _measure(
     contenders.play_alone(contender, workload, f"{url}/v1/traces", project)
     trace_id, count = _wait_until_stored(database, project, workload.count_calls() + 1)
     growth = _bytes_in_use(database) - before
-    return growth, min(_seconds_to_load(url, project, trace_id, count) for _ in range(_LOADS))
+    loads: list[float] = []
+    while needs_another_run(loads):
+        loads.append(_seconds_to_load(url, project, trace_id, count))
+    return growth, min(loads)
 
 
 def _bytes_in_use(database: sqlite3.Connection) -> int:
@@ -63,9 +67,7 @@ def _wait_until_stored(database: sqlite3.Connection, project: str, spans: int) -
     """Phoenix answers before it stores. The agent's span is sent last."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
-        trace_id, count = database.execute(
-            f"{_STORED} AND spans.span_kind IN ('LLM', 'AGENT')", [project]
-        ).fetchone()
+        trace_id, count = database.execute(_STORED, [project]).fetchone()
         if count == spans:
             return trace_id, count
         if time.monotonic() > deadline:

@@ -10,10 +10,11 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from benchmarks.contenders import DELTA, STOCK, TURN
 from benchmarks.export import Result
 
+#: The two windows often coincide, so the one drawn first is wider.
 _LINES = (
-    (STOCK, "stock SDK", "#d55e00"),
-    (TURN, 'freshspan, window="turn" (default)', "#0072b2"),
-    (DELTA, 'freshspan, window="delta"', "#009e73"),
+    (STOCK, "stock SDK", "#d55e00", 1.8),
+    (TURN, 'freshspan, window="turn" (default)', "#0072b2", 2.8),
+    (DELTA, 'freshspan, window="delta"', "#5fd0a5", 1.0),
 )
 
 
@@ -23,9 +24,9 @@ def draw(results: Sequence[Result], path: Path) -> None:
     figure = Figure(figsize=(max(4.5 * columns, 8), 2.7 * rows + 0.6), layout="constrained")
     for number, (workload, outcomes) in enumerate(results, 1):
         axes = figure.add_subplot(rows, columns, number)
-        for contender, label, colour in _LINES:
+        for contender, label, colour, width in _LINES:
             sizes = max(outcomes[contender.name].audit.call_bytes, key=len)
-            axes.plot(range(1, len(sizes) + 1), sizes, label=label, color=colour, linewidth=1.4)
+            axes.plot(range(1, len(sizes) + 1), sizes, label=label, color=colour, linewidth=width)
         axes.set_title(workload.name, loc="left", fontweight="bold", parse_math=False)
         axes.set(xlabel="call number", ylabel="OTLP bytes per call", xlim=(0, None), ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))

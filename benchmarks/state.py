@@ -1,22 +1,17 @@
-"""Does `max_state_bytes` hold in measured memory? Exits 1 if not.
+"""Does `max_state_bytes` hold in measured memory? The constants in ledger.py and marks.py are set from this.
 
-    python benchmarks/state.py [SCENARIO...]
-
-Each scenario overfills a processor with default options, in a process of its own, and reports by how much
-that process's peak resident memory grew. The constants in ledger.py and marks.py are set from this.
+Each scenario overfills a processor with default options, in a process of its own.
 """
 
 import json
-import resource
-import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import freshspan
+from benchmarks import page
+from benchmarks.meters import Discard, in_new_process, peak_bytes
 from freshspan.options import Options
 
 
@@ -56,22 +51,10 @@ SCENARIOS = {
     "sessions": ("100,000 sessions of two calls, each session marked", short, True),
     "anonymous": ("100,000 conversations with no session", lambda: short(False), True),
     "long": ("1,000 sessions of 345 messages", long, True),
-    "long-anonymous": ("the same with no session", lambda: long(False), True),
+    "long-anonymous": ("1,000 conversations of 345 messages with no session", lambda: long(False), True),
     "sliding": ("1,200 sessions that slide over 343 messages", sliding, True),
     "outage": ("1,000 sessions of 345 messages, every request failing", long, False),
 }
-
-
-class Discard(SpanExporter):
-    def __init__(self, succeeds: bool) -> None:
-        self.result = SpanExportResult.SUCCESS if succeeds else SpanExportResult.FAILURE
-
-    def export(self, spans):
-        return self.result
-
-
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def measure(name: str) -> tuple[int, int]:
@@ -87,18 +70,10 @@ def measure(name: str) -> tuple[int, int]:
     return peak_bytes() - before, len(processor._pipeline.store)
 
 
-def main(names: list[str]) -> int:
-    if not set(names) <= set(SCENARIOS):
-        sys.exit(f"the scenarios are {', '.join(SCENARIOS)}")
-    cap, most = Options().max_state_bytes, 0
-    print(f"cap {cap / 1e6:.0f} MB, Python {sys.version.split()[0]}")
-    for name in names or SCENARIOS:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            grown, held = pool.submit(measure, name).result()
-        print(f"{name:15}{grown / 1e6:6.1f} MB {held:7,} ledgers held   {SCENARIOS[name][0]}", flush=True)
-        most = max(most, grown)
-    return int(most > cap)
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+def run() -> page.Sections:
+    rows, cap = [], Options().max_state_bytes
+    for name, (description, *_) in SCENARIOS.items():
+        page.progress(f"state: {description}")
+        grown, held = in_new_process(measure, name)
+        rows.append([description, page.size(grown), f"{grown / cap:.0%}", f"{held:,}"])
+    return {"state": page.table(["Load", "Peak memory", "Of the cap", "Ledgers held at the end"], rows)}
