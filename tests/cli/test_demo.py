@@ -50,7 +50,7 @@ def test_its_figures_are_those_of_the_spans_it_saves():
     assert f"{wire_bytes(whole) / wire_bytes(bounded):.1f} times fewer bytes" in result.stdout
     assert f"{len(whole)} of {len(whole)} spans are identical" in result.stdout
     number, count = map(int, re.search(r"Call (\d+) sent (\d+) messages", result.stdout).groups())
-    call = list(filter(is_model_call, whole))[number - 1]
+    (call,) = (w for w, b in zip(whole, bounded, strict=True) if b.attributes.get("freshspan.call") == number)
     assert len(read_prompt(call).messages) == count
     assert result.stdout.endswith(f" show {call.context.span_id:016x} spans.jsonl\n")
 
@@ -79,8 +79,8 @@ def test_the_closing_command_works_without_the_environment_on_the_path(program, 
 
     shown = subprocess.run(output.splitlines()[-1], shell=True, **options).stdout
 
-    count = re.search(r"sent (\d+) messages", output)[1]
-    assert f"{count} messages" in shown
+    number, count = re.search(r"Call (\d+) sent (\d+) messages", output).groups()
+    assert f"call {number}, {count} messages" in shown
     assert "We are moving 12 services" in shown
 
 

@@ -10,7 +10,7 @@ from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk
-from freshspan.attributes import FRESH, FRESHNESS, OMITTED
+from freshspan.attributes import CALL, FRESH, FRESHNESS, OMITTED
 from freshspan.demo.comparison import Comparison, otlp_bytes
 from freshspan.prompts import Message, is_model_call, read_prompt
 
@@ -33,8 +33,9 @@ class Story:
 
     @property
     def example(self) -> tuple[int, str]:
-        """The number and span id of the call that is shown."""
-        return self._example + 1, f"{self._bounded[self._example].context.span_id:016x}"
+        """The span id of the call that is shown, after its number as `freshspan show` counts it."""
+        span = self._bounded[self._example]
+        return _sdk.attributes_of(span)[CALL], f"{span.context.span_id:016x}"
 
     def lines(self, restored: int) -> Iterator[str]:
         for section in (self._opening(), self._messages(), self._charts(), self._totals(restored)):
@@ -55,7 +56,7 @@ class Story:
     def _messages(self) -> Iterator[str]:
         whole, kept = (read_prompt(spans[self._example]).messages for spans in (self._stock, self._bounded))
         before, after = (_size(sizes[self._example]) for sizes in self._sizes)
-        yield style(f"Call {self._example + 1} sent {len(whole)} messages to the model", bold=True)
+        yield style(f"Call {self.example[0]} sent {len(whole)} messages to the model", bold=True)
         yield style(f"  Before: the stock span holds them all ({before})", fg=_STOCK)
         yield from (_row(number, whole[number - 1]) for number in (1, 2, 3))
         yield style(f"{'':9}... {len(whole) - 4} more ...", dim=True)
