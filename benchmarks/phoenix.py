@@ -15,6 +15,8 @@ from benchmarks.contenders import DELTA, STOCK, TURN, Contender
 from benchmarks.meters import needs_another_run
 from benchmarks.workloads import Workload
 
+#: Phoenix takes many minutes over the stock spans of a few hundred calls.
+_CALLS = 100
 _PATIENCE_SECONDS = 600
 _STORED = """
     SELECT traces.trace_id, count(*) FROM spans
@@ -29,7 +31,7 @@ def run(workloads: Sequence[Workload], url: str, folder: Path) -> page.Sections:
         sqlite3.connect(f"{(folder / 'phoenix.db').resolve().as_uri()}?mode=ro", uri=True)
     ) as database:
         for workload in workloads:
-            longest = Workload(workload.name, [workload.longest()])
+            longest = Workload(workload.name, [workload.longest().first(_CALLS)])
             name = f"{page.text(workload.name)}, {longest.count_calls()} calls"
             results = {each: _measure(each, longest, url, database) for each in (STOCK, TURN, DELTA)}
             for contender, (growth, seconds) in results.items():

@@ -1,5 +1,6 @@
 """One very long chat: whether time, bytes and restoring keep in proportion."""
 
+import json
 import time
 from collections.abc import Sequence
 from statistics import median
@@ -13,8 +14,10 @@ from opentelemetry.trace import SpanContext
 
 from benchmarks import generated, page
 from benchmarks.meters import timed
+from benchmarks.workloads import MODEL
 from freshspan import FreshnessSpanExporter
 from freshspan.demo.comparison import otlp_bytes
+from freshspan.demo.recording import flatten, request_body
 from freshspan.restoration import Archive
 
 #: Each row is the median of this many calls, up to the one that it names.
@@ -36,17 +39,24 @@ class _Encoder(SpanExporter):
 def run(rows_at: Sequence[int] = (100, 500, 1000, 2500, 5000)) -> page.Sections:
     conversation, backend = generated.chat(rows_at[-1]), _Encoder()
     exporter, archive, resource = FreshnessSpanExporter(backend), Archive(), Resource.get_empty()
-    rows, sample = [], []
+    rows, sample, flat, flattened = [], [], {}, 0
     for number, call in enumerate(conversation.calls(), 1):
         context, now = SpanContext(1, number, is_remote=False), time.time_ns()
-        attributes = conversation.attributes(call)
+        flat |= flatten("llm.input_messages", call.history[flattened:], flattened)
+        flattened = len(call.history)
+        if is_sampled := any(0 <= row - number < _SAMPLE for row in rows_at):
+            attributes = conversation.attributes(call)
+        else:
+            # The same, sooner. Strings that were seen before compare faster, so these calls are not timed.
+            attributes = conversation.attributes(call._replace(history=[])) | flat
+            attributes["input.value"] = json.dumps(request_body(MODEL, call.history, ()))
         span = ReadableSpan(
             "ChatCompletion", context, None, resource, attributes, start_time=now, end_time=now
         )
         _, bounding = timed(exporter.export, [span])
         bounded = backend.spans.pop()
         _, reading = timed(archive.add, bounded)
-        if any(0 <= row - number < _SAMPLE for row in rows_at):
+        if is_sampled:
             _, encoding = timed(_Encoder().export, [span])
             restored, rebuilding = timed(archive.restore, bounded)
             if dict(restored.span.attributes) != attributes:

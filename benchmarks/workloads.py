@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,6 +57,11 @@ class Conversation(msgspec.Struct):
 
     def count_calls(self) -> int:
         return sum(1 for _ in self.calls())
+
+    def first(self, calls: int) -> "Conversation":
+        """The conversation up to the reply to that many calls."""
+        *_, last = islice(self.calls(), calls)
+        return msgspec.structs.replace(self, messages=self.messages[: last.positions[-1] + 1])
 
     def attributes(self, call: Call) -> dict[str, Any]:
         return {"session.id": str(self.id), **call_attributes(MODEL, call.history, self.tools, call.reply)}

@@ -107,8 +107,13 @@ def test_a_compaction_replaces_the_history():
     assert (after.history, after.follows_compaction) == ([user("so far"), *messages[2:5]], True)
 
 
+def test_a_conversation_can_be_cut_after_a_call():
+    assert list(LOSSY_SHAPES.first(3).calls()) == list(LOSSY_SHAPES.calls())[:3]
+    assert LOSSY_SHAPES.first(100) == LOSSY_SHAPES
+
+
 def test_every_table_has_a_place_in_the_docs_and_a_row_for_each_case(in_this_process):
-    sections = export.sections(export.run([WORKLOAD])) | scaling.run(rows_at=(2, 4))
+    sections = export.sections(export.run([WORKLOAD])) | scaling.run(rows_at=(2, 40))
 
     assert all(f"| {contender.name} " in sections["contenders"] for contender in contenders.available())
     assert len(sections["scaling"].splitlines()) == 4

@@ -52,18 +52,18 @@ def call_attributes(
             f"{SpanAttributes.LLM_TOOLS}.{index}.{ToolAttributes.TOOL_JSON_SCHEMA}": json.dumps(tool)
             for index, tool in enumerate(tools)
         },
-        **_flat(SpanAttributes.LLM_INPUT_MESSAGES, history),
-        **_flat(SpanAttributes.LLM_OUTPUT_MESSAGES, [reply]),
+        **flatten(SpanAttributes.LLM_INPUT_MESSAGES, history),
+        **flatten(SpanAttributes.LLM_OUTPUT_MESSAGES, [reply]),
         SpanAttributes.LLM_TOKEN_COUNT_PROMPT: prompt,
         SpanAttributes.LLM_TOKEN_COUNT_COMPLETION: completion,
         SpanAttributes.LLM_TOKEN_COUNT_TOTAL: prompt + completion,
     }
 
 
-def _flat(prefix: str, messages: Sequence[Json]) -> dict[str, str]:
+def flatten(prefix: str, messages: Sequence[Json], first_index: int = 0) -> dict[str, str]:
     return {
         f"{prefix}.{index}.{key}": value
-        for index, message in enumerate(messages)
+        for index, message in enumerate(messages, first_index)
         for key, value in _fields(message)
     }
 
