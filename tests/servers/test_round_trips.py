@@ -148,6 +148,7 @@ def test_a_session_is_found_by_an_ancestor_and_apart_from_others(backend, sessio
     fetched = backend.source.fetch(session=str(session))
     assert sorted(map(hex_id, fetched)) == sorted(map(hex_id, rig.stock.delivered[4:]))
     assert raw_messages(fetched[-1]) == dialogue(2)
+    assert len(backend.source.fetch(session=str(session), span=hex_id(fetched[-1]))) == 1
 
 
 def test_a_span_that_the_server_lacks_is_named(backend):

@@ -41,16 +41,16 @@ def run(*arguments, **more):
     return CliRunner().invoke(names, arguments, catch_exceptions=False, **more)
 
 
-def test_a_selection_brings_the_rest_of_its_ledgers(stored):
+def test_a_selection_brings_its_ancestors_and_the_rest_of_its_ledgers(stored):
     path, ids = stored
     span, trace = f"{ids['x2'].span_id:X}", f"0x{ids['y2'].trace_id:032x}"
     assert run(path).stdout == "X1 AGENT Y1 AGENT X2 AGENT Y2 AGENT\n"
-    assert run(path, "--span", span).stdout == "x1 X2\n"
+    assert run(path, "--span", span).stdout == "x1 X2 agent\n"
     assert run(path, "--trace", trace).stdout == "y1 Y2 AGENT\n"
     assert run(path, "--session", "x").stdout == "X1 AGENT X2 AGENT\n"
     assert run(path, "--session", "x", "--session", "y").stdout == run(path).stdout
     assert run(path, "--session", "y", "--trace", trace).stdout == "y1 Y2 AGENT\n"
-    assert run("-", "--span", span, input=gzip.compress(Path(path).read_bytes())).stdout == "x1 X2\n"
+    assert run("-", "--span", span, input=gzip.compress(Path(path).read_bytes())).stdout == "x1 X2 agent\n"
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,8 @@ from freshspan.sources.server import DEFAULT_TIMEOUT, Server
 class Inputs:
     """The spans of files or of a server. Each iteration starts again from the first.
 
-    With a selection it yields the selected spans and the rest of their ledgers; `is_selected` tells
-    them apart. Without one it yields everything, and holds no span in memory.
+    With a selection it yields the selected spans, their ancestors and the rest of their ledgers;
+    `is_selected` tells them apart. Without one it yields everything, and holds no span in memory.
     """
 
     def __init__(

@@ -50,7 +50,9 @@ def documents(text: IO[str]) -> Iterator[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             at = cursor.line(error.pos)
             place = f", noticed on line {at}" if at != line else ""
-            raise BrokenJson(line, f"not valid JSON ({error.msg.removesuffix(' at')}{place})") from None
+            cut = error.msg.startswith(("Unterminated", "Invalid control"))
+            cause = "a string is cut short" if cut else error.msg.removesuffix(" at")
+            raise BrokenJson(line, f"not valid JSON ({cause}{place})") from None
         except (RecursionError, ValueError):
             raise BrokenJson(line, "a value is nested too deeply, or a number is too long") from None
 

@@ -25,11 +25,18 @@ from freshspan.sources.errors import FormatError
 
 Json = dict[str, Any]
 
-_KINDS = {
-    **dict.fromkeys(("0", "SPAN_KIND_UNSPECIFIED"), SpanKind.INTERNAL),
-    **{name: kind for kind in SpanKind for name in (str(kind.value + 1), f"SPAN_KIND_{kind.name}")},
+#: protobuf's JSON gives an enum as its number, as that number in a string, or as its name.
+_KINDS: dict[int | str, SpanKind] = {
+    **dict.fromkeys((0, "0", "SPAN_KIND_UNSPECIFIED"), SpanKind.INTERNAL),
+    **{
+        name: kind
+        for kind in SpanKind
+        for name in (kind.value + 1, str(kind.value + 1), f"SPAN_KIND_{kind.name}")
+    },
 }
-_CODES = {name: code for code in StatusCode for name in (str(code.value), f"STATUS_CODE_{code.name}")}
+_CODES = {
+    name: code for code in StatusCode for name in (code.value, str(code.value), f"STATUS_CODE_{code.name}")
+}
 _KNOWS_REMOTE, _REMOTE = 0x100, 0x200
 #: A line is closed once it is this long. Up to there, spans share one copy of their resource.
 _LINE_CHARACTERS = 1 << 16
@@ -66,7 +73,7 @@ def decode_request(request: Json) -> Iterator[ReadableSpan]:
 
 def decode_span(span: Json, resource: Resource, scope: InstrumentationScope) -> ReadableSpan:
     status, flags = span.get("status") or {}, _integer(span.get("flags"))
-    kind, code = _KINDS.get(str(span.get("kind") or 0)), _CODES.get(str(status.get("code") or 0))
+    kind, code = _KINDS.get(span.get("kind") or 0), _CODES.get(status.get("code") or 0)
     if kind is None or code is None:
         raise FormatError("a span has an unknown kind or status code")
     parent = None

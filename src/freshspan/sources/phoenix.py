@@ -62,20 +62,24 @@ class Phoenix(Server):
     def _search(self, selection: Selection) -> Iterator[ReadableSpan]:
         if not selection:
             return self._spans({})
-        traces = {f"{each:032x}" for each in selection.trace_ids}
         if selection.span_ids:
-            spans = self._by_ids("span_id", (f"{each:016x}" for each in selection.span_ids))
-            if not selection.sessions:
-                return spans
-            # A span's session may be on an ancestor.
-            traces = {f"{span.context.trace_id:032x}" for span in spans}
-        elif not traces:
+            return self._with_ancestors(selection.span_ids)
+        traces = {f"{each:032x}" for each in selection.trace_ids}
+        if not traces:
             for session in selection.sessions:
                 found = self._session_traces(session) if session.isascii() else self._indexed_traces(session)
                 if found is None:
                     return self._spans({})
                 traces.update(found)
         return self._by_ids("trace_id", traces)
+
+    def _with_ancestors(self, span_ids: frozenset[int]) -> Iterator[ReadableSpan]:
+        asked: set[int] = set()
+        while span_ids := span_ids - asked:
+            asked |= span_ids
+            spans = list(self._by_ids("span_id", (f"{each:016x}" for each in span_ids)))
+            yield from spans
+            span_ids = frozenset(span.parent.span_id for span in spans if span.parent)
 
     def _search_ledger(self, ledger: str, example: ReadableSpan) -> Iterator[ReadableSpan]:
         return self._decoded(self.span_dicts_of_ledger(ledger))

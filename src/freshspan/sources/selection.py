@@ -35,13 +35,15 @@ def distinct(spans: Iterable[ReadableSpan]) -> Iterator[ReadableSpan]:
 
 @dataclass
 class Picked:
-    """The spans that a selection matched, and their ledgers."""
+    """The spans that a selection matched, their ledgers, and the ancestors that name their agent."""
 
     keys: set[Key] = field(default_factory=set)
     ledgers: set[str] = field(default_factory=set)
+    ancestors: set[Key] = field(default_factory=set)
 
     def needs(self, span: ReadableSpan) -> bool:
-        return key_of(span) in self.keys or ledger_of(span) in self.ledgers
+        key = key_of(span)
+        return key in self.keys or key in self.ancestors or ledger_of(span) in self.ledgers
 
 
 @dataclass(frozen=True)
@@ -77,18 +79,20 @@ class Selection:
             trace_id, span_id = key = key_of(span)
             if self.trace_ids and trace_id not in self.trace_ids:
                 continue
-            if self.sessions:
-                family[key] = _kin(span)
+            family[key] = _kin(span)
             if not self.span_ids or span_id in self.span_ids:
                 candidates.append((key, ledger_of(span)))
 
         picked, sessions = Picked(), set()
         for key, ledger in candidates:
-            session = _inherited_session(key, family)
+            session = _inherited_session(key, family) if self.sessions else None
             if not self.sessions or session in self.sessions:
                 sessions.add(session)
                 picked.keys.add(key)
                 picked.ledgers.update([ledger] if ledger else [])
+        for key in picked.keys:
+            while key in family and (key := (key[0], family[key][0])) not in picked.ancestors:
+                picked.ancestors.add(key)
         absent = [
             *(f"span {each:016x}" for each in self.span_ids.difference(key[1] for key in picked.keys)),
             *(f"trace {each:032x}" for each in self.trace_ids.difference(key[0] for key in picked.keys)),
@@ -118,11 +122,14 @@ def _own_session(span: ReadableSpan) -> str | None:
 
 
 def _inherited_session(key: Key, family: dict[Key, tuple[int, str | None]]) -> str | None:
-    """The span's own session, else its nearest ancestor's. Each span is walked over only once."""
-    path, session = [], None
+    """The span's own session, else its nearest ancestor's.
+
+    The answer is noted on each span on the way, an empty one for none, so that none is passed twice.
+    """
+    parents: dict[Key, int] = {}
+    session = None
     while session is None and key in family:
-        path.append(key)
-        parent_id, session = family.pop(key)
-        key = (key[0], parent_id)
-    family.update(dict.fromkeys(path, (0, session)))
-    return session
+        parents[key], session = family.pop(key)
+        key = (key[0], parents[key])
+    family.update((each, (parent_id, session or "")) for each, parent_id in parents.items())
+    return session or None

@@ -28,7 +28,7 @@ class Server(ABC):
 
     @abstractmethod
     def _search(self, selection: Selection) -> Iterable[ReadableSpan]:
-        """At least the selected spans. Unless span ids are selected, each comes with its whole trace."""
+        """At least the selected spans. Each comes with its trace or, if selected by id, its ancestors."""
 
     @abstractmethod
     def _search_ledger(self, ledger: str, example: ReadableSpan) -> Iterable[ReadableSpan]:
