@@ -97,3 +97,14 @@ def test_the_phoenix_key_goes_only_to_the_server_that_it_is_for(is_named, monkey
         send_spans(spans(), f"{url}/v1/traces")
 
     assert seen[0]["Authorization"] == ("Bearer secret" if is_named else None)
+
+
+@pytest.mark.parametrize("key", ["sec\nret", "“secret”"])
+def test_a_key_that_was_pasted_badly_is_named_and_not_shown(key, monkeypatch):
+    with answering(200) as (url, _), pytest.raises(click.ClickException) as failure:
+        monkeypatch.setenv("PHOENIX_API_KEY", key)
+        monkeypatch.setenv("PHOENIX_ENDPOINT", url)
+        send_spans(spans(), f"{url}/v1/traces")
+
+    assert "the key has a character" in failure.value.message
+    assert "sec" not in failure.value.message

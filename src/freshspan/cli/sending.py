@@ -95,10 +95,10 @@ class _WatchedSession(requests.Session):
 
     problem = "a span is too large, or cannot be encoded"
 
-    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+    def request(self, *arguments: Any, **options: Any) -> requests.Response:
         try:
-            response = super().send(request, **options | {"allow_redirects": False})
-        except requests.RequestException as error:
+            response = super().request(*arguments, **options | {"allow_redirects": False})
+        except (requests.RequestException, ValueError) as error:
             self.problem = _connection_problem(error)
             raise _Failed from None
         if problem := _reply_problem(response):
@@ -108,7 +108,9 @@ class _WatchedSession(requests.Session):
         return response
 
 
-def _connection_problem(error: requests.RequestException) -> str:
+def _connection_problem(error: Exception) -> str:
+    if isinstance(error, ValueError):
+        return "the address, a header or the key has a character that HTTP does not allow there"
     if isinstance(error, requests.Timeout):
         return "it did not answer in time"
     if isinstance(error, requests.exceptions.SSLError):
