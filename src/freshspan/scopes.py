@@ -40,6 +40,8 @@ class Scope(weakref.ref[ReadableSpan]):
     ended = False
     #: Read only for a span that has children.
     facts: Facts | None = None
+    #: As it was when the first child began. It only tells agents apart, so it is not read again.
+    name = ""
     #: 1 for the span until it ends, and 1 for each child of which this is not yet 0.
     unfinished = 1
     #: The parent, unless it was finished before this span began.
@@ -52,11 +54,12 @@ class Scope(weakref.ref[ReadableSpan]):
 
     def read_facts(self) -> None:
         if (span := self()) is not None:
-            self.facts = facts_of(span.name, _sdk.attributes_of(span))
+            self.name = self.name or span.name
+            self.facts = facts_of(self.name, _sdk.attributes_of(span))
 
 
-#: A span's ancestors, nearest first, each with its facts or else the attributes and name that give them.
-Lineage = list[tuple[Scope, Facts | Mapping[str, Any] | None, str]]
+#: For each ancestor of a span, nearest first, its facts or else the attributes that give them.
+Lineage = list[Facts | Mapping[str, Any] | None]
 
 
 class Ancestry(NamedTuple):
@@ -150,30 +153,33 @@ def lineage_of(scope: Scope) -> Lineage:
     lineage: Lineage = []
     while scope := scope.parent:  # type: ignore[assignment]
         if scope.ended or (span := scope()) is None:
-            lineage.append((scope, scope.facts, ""))
+            lineage.append(scope.facts)
         elif len(attributes := _sdk.attributes_of(span)) <= _FEW_ATTRIBUTES:
-            lineage.append((scope, {**attributes}, span.name))
+            lineage.append({**attributes})
         else:
-            lineage.append((scope, facts_of(span.name, attributes), ""))
+            lineage.append(facts_of(scope.name, attributes))
     return lineage
 
 
 def ancestry_of(scope: Scope, span: ReadableSpan, lineage: Lineage) -> Ancestry:
-    own = (scope, (scope.facts if scope.ended else None) or _sdk.attributes_of(span), span.name)
+    own = (scope.facts if scope.ended else None) or facts_of(
+        scope.name or span.name, _sdk.attributes_of(span)
+    )
     session_key = session = user = agent = None
     names: tuple[str, ...] = ()
     marks = []
-    for each, known, name in (own, *lineage):
-        facts = known if isinstance(known, Facts) else facts_of(name, known or {})
+    for known in (own, *lineage):
+        facts = known if isinstance(known, Facts) else facts_of(scope.name, known or {})
         if session is None:
             session_key, session = facts.session_key, facts.session
         if user is None:
             user = facts.user
-        if each.marks and agent is None:
-            marks.append(each.marks)
+        if scope.marks and agent is None:
+            marks.append(scope.marks)
         if facts.agent is not None:
-            agent = agent or each
+            agent = agent or scope
             names += (facts.agent,)
+        scope = scope.parent or scope
     return Ancestry(Facts(session_key=session_key, session=session, user=user), agent, names, marks)
 
 
