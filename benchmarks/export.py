@@ -37,21 +37,31 @@ class Result(NamedTuple):
 
 def measure(contender: Contender, workload: Workload) -> Outcome:
     page.progress(f"{workload.name}: {contender.name}")
-    costs: list[Cost] = []
-    while needs_another_run([each.cpu_seconds for each in costs]):
-        with receiving() as (url, requests):
-            costs.append(contenders.play_alone(contender, workload, url))
+    with receiving() as (url, requests):
+        cost = contenders.play_alone(contender, workload, url)
     wire_bytes = sum(len(request.body) for request in requests)
     spans = [span for request in requests for span in request.spans()]
     parts = breakdown(spans, wire_bytes) if contender in (TURN, DELTA) else {}
-    return Outcome(wire_bytes, min(costs), audit(workload, spans), parts)
+    return Outcome(wire_bytes, cost, audit(workload, spans), parts)
 
 
 def run(workloads: Sequence[Workload]) -> list[Result]:
-    return [
-        Result(workload, {each.name: measure(each, workload) for each in contenders.available()})
-        for workload in workloads
-    ]
+    return [Result(workload, _measure_all(workload)) for workload in workloads]
+
+
+def _measure_all(workload: Workload) -> dict[str, Outcome]:
+    """Repeats take turns, so that a slow minute of the machine does not fall on one contender alone."""
+    everyone = contenders.available()
+    outcomes = {each.name: measure(each, workload) for each in everyone}
+    seconds = {name: [outcome.cost.cpu_seconds] for name, outcome in outcomes.items()}
+    while pending := [each for each in everyone if needs_another_run(seconds[each.name])]:
+        page.progress(f"{workload.name}: repeating {len(pending)} short runs")
+        for each in pending:
+            with receiving() as (url, _):
+                cost = contenders.play_alone(each, workload, url)
+            seconds[each.name].append(cost.cpu_seconds)
+            outcomes[each.name] = outcomes[each.name]._replace(cost=min(cost, outcomes[each.name].cost))
+    return outcomes
 
 
 def sections(results: Sequence[Result]) -> page.Sections:

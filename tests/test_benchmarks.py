@@ -34,7 +34,6 @@ WORKLOAD = Workload("shapes", [LOSSY_SHAPES])
 @pytest.fixture
 def in_this_process(monkeypatch):
     monkeypatch.setattr(contenders, "in_new_process", lambda work, *arguments: work(*arguments))
-    monkeypatch.setattr(export, "needs_another_run", lambda seconds: not seconds)
 
 
 def received(contender, workload=WORKLOAD):
