@@ -11,7 +11,7 @@ from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
 from opentelemetry.sdk.util import BoundedList
-from opentelemetry.trace import SpanContext
+from opentelemetry.trace import Link, SpanContext
 
 StockProcessor = BatchSpanProcessor | SimpleSpanProcessor
 
@@ -36,6 +36,11 @@ def events_of(span: ReadableSpan) -> Sequence[Event]:
     return span.events if has_events(span) else ()
 
 
+def links_of(span: ReadableSpan) -> Sequence[Link]:
+    """As `events_of`."""
+    return () if type(span) is ReadableSpan and not span._links else span.links
+
+
 def copy_with(span: ReadableSpan, attributes: dict[str, Any], events: Sequence[Event]) -> ReadableSpan:
     """A new span that differs only in attributes and events. It keeps the counts of what was dropped."""
     copy = ReadableSpan(
@@ -45,7 +50,7 @@ def copy_with(span: ReadableSpan, attributes: dict[str, Any], events: Sequence[E
         span.resource,
         attributes=with_dropped_attributes(attributes, span.dropped_attributes),
         events=with_dropped_items(events, span.dropped_events),
-        links=with_dropped_items(span.links, span.dropped_links),
+        links=with_dropped_items(links_of(span), span.dropped_links),
         kind=span.kind,
         instrumentation_info=getattr(span, "_instrumentation_info", None),
         status=span.status,

@@ -1,9 +1,9 @@
 """Build the bounded span of a call that a ledger has admitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import compress, count
 
+from msgspec import Struct
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk, hint, layout, window, wire
@@ -22,8 +22,7 @@ from freshspan.store import Admission, Numbered
 Selection = Sequence[Sequence[int]]
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     span: ReadableSpan
     kind: Kind
     place: Place
@@ -69,7 +68,8 @@ class Call:
         body, saved, omissions, entries = self.reading.body(), 0, [], []
         is_fresh, is_lossy = self.is_fresh, self.options.window == "lossy"
         for index, (found, positions) in enumerate(zip(self.reading.lists, kept, strict=True)):
-            sizes, runs = found.outline.sizes, layout.runs_of(positions)
+            sizes = found.outline.sizes
+            runs, presence = layout.pack_presence(tuple(positions), len(sizes))
             if len(positions) == len(sizes) and (is_fresh or is_lossy):
                 found.leave(body)
             else:
@@ -79,7 +79,7 @@ class Call:
                 omissions.append(len(sizes) - len(positions))
             if not is_lossy:
                 numbers = layout.pack_numbers(self.admission.lists[index].numbers)
-                entries.append(ListLayout(*found.address, numbers, layout.pack_presence(runs, len(sizes))))
+                entries.append(ListLayout(*found.address, numbers, presence))
                 found.describe(entries[-1])
         omitted = omissions[0] or max(omissions)
 
@@ -98,14 +98,16 @@ class Call:
         return {LEDGER: ledger, CALL: self.admission.call, LAYOUT: layout.encode(lists, ledger)}
 
 
-def due_positions(listed: Numbered, carried: Carried) -> list[int]:
+def due_positions(listed: Numbered, carried: Carried) -> Sequence[int]:
     """The items that are neither delivered nor on their way in this request."""
-    due = listed.numbering.owed.difference(carried.get(listed.numbering, ()))
-    newest = listed.numbers[-len(due) :] if due else []
-    if due.issubset(newest):
-        return list(range(len(listed.numbers) - len(newest), len(listed.numbers)))
-    return list(compress(count(), map(due.__contains__, listed.numbers)))
+    numbering, numbers = listed.numbering, listed.numbers
+    due = numbering.owed.difference(carried.get(numbering, ()))
+    if not due:
+        return ()
+    if len(due) <= len(numbers) and due.issubset(numbers[-len(due) :]):
+        return range(len(numbers) - len(due), len(numbers))
+    return list(compress(count(), map(due.__contains__, numbers)))
 
 
 def carrying(listed: Numbered, positions: Sequence[int]) -> tuple[Numbering, list[int]]:
-    return listed.numbering, [listed.numbers[position] for position in positions]
+    return listed.numbering, list(map(listed.numbers.__getitem__, positions))

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from openinference.semconv.trace import SpanAttributes
 
 from freshspan import frameworks
@@ -27,7 +28,7 @@ _TELLING_KEYS = frozenset(
 )
 
 
-class Facts(NamedTuple):
+class Facts(Struct, frozen=True):
     """What a span says about itself that decides the owner of a call."""
 
     kind: Kind = Kind.OTHER

@@ -7,6 +7,7 @@ import base64
 import re
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Annotated, NamedTuple
 
@@ -131,28 +132,23 @@ def unpack_numbers(packed: Sequence[int]) -> list[int]:
     return list(chain.from_iterable(unpack_runs(packed)))
 
 
-def runs_of(positions: Sequence[int]) -> list[range]:
-    """Ascending positions, as runs of consecutive ones."""
-    if not positions:
-        return []
-    runs, start = [], positions[0]
-    stop = start
+@lru_cache(maxsize=4)
+def pack_presence(positions: Sequence[int], length: int) -> tuple[Sequence[range], list[int]]:
+    """Ascending positions in a list of this length: as runs, and as the inverse of `ListLayout.present`.
+
+    Remembered, because the forms of one history mostly keep the same positions.
+    """
+    runs, presence = [], [0]
+    start = stop = 0
     for position in positions:
         if position != stop:
             runs.append(range(start, stop))
+            presence[-1:] = (stop - start, position - stop, 0)
             start = position
         stop = position + 1
-    return [*runs, range(start, stop)]
-
-
-def pack_presence(runs: Sequence[range], length: int) -> list[int]:
-    """The inverse of `ListLayout.present`, for these runs of a list of this length."""
-    presence, done = [0], 0
-    for run in runs:
-        if run.start:
-            presence += (run.start - done, 0)
-        presence[-1], done = len(run), run.stop
-    return presence if done == length else [*presence, length - done]
+    runs.append(range(start, stop))
+    presence[-1] = stop - start
+    return tuple(filter(None, runs)), presence if stop == length else [*presence, length - stop]
 
 
 def encode(layout: Layout, ledger: str) -> str:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
@@ -49,7 +49,7 @@ class RequestLimit:
             )
 
 
-class Parcel(NamedTuple):
+class Parcel(Struct):
     """A span that is ready to go."""
 
     span: ReadableSpan
@@ -93,11 +93,10 @@ class Outbox:
         """Whether the parcel is larger than the backend was ever said to take."""
         return (parcel.size or 0) + self._origin_size(parcel.span) > self._limit.configured
 
-    def make_room(self, parcel: Parcel) -> bool:
-        """Send the request if the parcel does not fit in. False if that failed, with all that it carried."""
-        if self._sealed or parcel.size is None or self._size + self._cost(parcel) > self._max_bytes:
-            return self.send()
-        return True
+    def has_room(self, parcel: Parcel) -> bool:
+        """Whether the parcel can join the request that is being filled."""
+        fits = self._size + self._cost(parcel) <= self._max_bytes
+        return fits and not self._sealed and parcel.size is not None
 
     def add(self, parcel: Parcel) -> None:
         self._size += self._cost(parcel)

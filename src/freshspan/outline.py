@@ -3,10 +3,10 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import ne
 
+from msgspec import Struct
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 _secret = 0
@@ -24,19 +24,18 @@ if hasattr(os, "register_at_fork"):
 _COPY_STEP = 0x9E3779B97F4A7C15
 
 
-@dataclass(slots=True)
-class Outline:
+class Outline(Struct):
     #: One per item, made from its digest, and different for each further copy of the same item.
-    keys: list[int] = field(default_factory=list)
+    keys: list[int] = []
     #: One letter per item; see `freshspan.roles`.
     roles: str = ""
-    sizes: list[int] = field(default_factory=list)
+    sizes: list[int] = []
     #: Where each item ends, counted from the start of the list in the codec's own unit.
-    ends: list[int] = field(default_factory=list)
+    ends: list[int] = []
     #: In JSON text, the comma and white space before each item.
-    gaps: list[str] = field(default_factory=list)
+    gaps: list[str] = []
     #: In flat attributes and events, each item's index.
-    indices: list[int] = field(default_factory=list)
+    indices: list[int] = []
     #: How many leading items the next call will probably repeat, and a digest of them all.
     settled: int = 0
     proof: object = None

@@ -8,9 +8,9 @@ import os
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
+from msgspec.structs import replace
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
@@ -19,7 +19,7 @@ from freshspan.attributes import FRESHNESS, LAYOUT
 from freshspan.call import Call
 from freshspan.codecs import Reading, find_lists
 from freshspan.frameworks import Part
-from freshspan.kinds import Kind, kind_of
+from freshspan.kinds import Kind
 from freshspan.options import Options
 from freshspan.outbox import Outbox, Parcel, RequestLimit
 from freshspan.places import MARKS_SHARE
@@ -91,7 +91,10 @@ class Pipeline:
     def _bound(self, span: ReadableSpan, place: Place | None, outbox: Outbox) -> None:
         call = self._admit(span, place) if place else None
         parcel = call.draft(outbox.carried) if call else Parcel.of(span)
-        if not outbox.make_room(parcel) and call:
+        if outbox.has_room(parcel):
+            outbox.add(parcel)
+            return
+        if not outbox.send() and call:
             # The draft relied on the request that has just failed.
             parcel = call.draft(outbox.carried)
         ready: Parcel | None = parcel
@@ -104,7 +107,7 @@ class Pipeline:
         attributes, window = _sdk.attributes_of(span), self.options.window
         if window == "full" or FRESHNESS in attributes or LAYOUT in attributes:
             return None
-        kind = kind_of(attributes)
+        kind = place.kind
         if kind is not Kind.CALL:
             # State has ledgers of its own, so that model calls restore from model calls alone.
             place = replace(place, owner=place.owner + b"state")
@@ -120,11 +123,8 @@ class Pipeline:
         if kind is not Kind.CALL and len(judged) == 1:
             # A lone message is a node's input or update, not the conversation.
             return None
-        began = span.start_time or 0
-        if window == "lossy":
-            admission = self.store.admit(place, began, None, ())
-        else:
-            admission = self.store.admit(place, began, judged.outline, reading.lists)
+        history = None if window == "lossy" else judged.outline
+        admission = self.store.admit(place, span.start_time or 0, history, reading.lists)
         if admission.call == 1:
             metrics.totals.fresh += 1
         else:

@@ -24,6 +24,8 @@ _REPR_ROLE = re.compile(frameworks.REPR_ROLE)
 def named_role(name: Any) -> str:
     if not isinstance(name, str):
         return OPAQUE
+    if name in _LETTERS:
+        return _LETTERS[name]
     # An enum written with `str` reads "MessageRole.USER".
     name = name.lower().rpartition(".")[2]
     if name in _LETTERS:

@@ -6,15 +6,16 @@ every span, so it takes no lock, and leaves whatever can wait to the thread that
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from freshspan import _sdk
-from freshspan.kinds import Facts, facts_of
+from freshspan.kinds import Facts, Kind, facts_of
 from freshspan.marks import ALWAYS, Epoch, Times
 
 #: A task that schedules itself makes each span a child of the last, without end.
@@ -62,7 +63,7 @@ class Scope(weakref.ref[ReadableSpan]):
 Lineage = list[Facts | Mapping[str, Any] | None]
 
 
-class Ancestry(NamedTuple):
+class Ancestry(Struct):
     """What a span says of itself, or else inherits."""
 
     tenant: Facts
@@ -72,8 +73,7 @@ class Ancestry(NamedTuple):
     marks: list[Times]
 
 
-@dataclass(slots=True)
-class Place:
+class Place(Struct):
     """Where a span stood when it ended."""
 
     owner: bytes
@@ -84,6 +84,7 @@ class Place:
     #: Under the implicit root, strangers share one owner.
     is_root: bool
     epoch: Epoch = ALWAYS
+    kind: Kind = Kind.OTHER
 
 
 class Scopes:
@@ -119,7 +120,7 @@ class Scopes:
 
     def unseen(self, span: ReadableSpan) -> Scope:
         """For a span whose start was not seen. Its calls do not know of it, so it cannot be their agent."""
-        scope = _finished(span, facts_of(span.name, _sdk.attributes_of(span))._replace(agent=None))
+        scope = _finished(span, replace(facts_of(span.name, _sdk.attributes_of(span)), agent=None))
         scope.parent = self.find(span.parent) if span.parent else None
         return scope
 

@@ -4,7 +4,8 @@ import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from freshspan import metrics
 from freshspan.codecs import Found
@@ -22,7 +23,7 @@ MAX_IDLE_SECONDS = 60 * 60
 MAX_AGE_SECONDS = 24 * 60 * 60
 
 
-class Numbered(NamedTuple):
+class Numbered(Struct):
     """A list, entered in a ledger."""
 
     found: Found
@@ -30,13 +31,13 @@ class Numbered(NamedTuple):
     numbers: list[int]
 
 
-class Admission(NamedTuple):
+class Admission(Struct):
     ledger: Ledger
     call: int
     lists: list[Numbered]
 
 
-class _Held(NamedTuple):
+class _Held(Struct):
     memory: int
     #: The serial of the agent with which the ledger ends, if any.
     agent: int | None
@@ -64,7 +65,8 @@ class Store:
     def admit(self, place: Place, began: int, history: Outline | None, lists: Sequence[Found]) -> Admission:
         """Enter a call in the ledger that its history continues, or in a new one.
 
-        With no `history` to judge by, as under the lossy window, any open ledger of the owner will do.
+        With no `history` to judge by, as under the lossy window, any open ledger of the owner will do,
+        and nothing is numbered.
         """
         with self._lock:
             now = self._clock()
@@ -85,14 +87,14 @@ class Store:
             self._owners[place.owner] = owner
             ledger.used, ledger.latest = now, history or ledger.latest
             ledger.calls += 1
-            admission = Admission(ledger, ledger.calls, _enter(ledger, lists))
+            admission = Admission(ledger, ledger.calls, (_enter if history else _remember)(ledger, lists))
             self._hold(ledger, place.agent)
             return admission
 
     def extend(self, admission: Admission, lists: Sequence[Found]) -> Admission:
         """The same call, entered with these lists instead."""
         with self._lock:
-            extended = admission._replace(lists=_enter(admission.ledger, lists))
+            extended = Admission(admission.ledger, admission.call, _enter(admission.ledger, lists))
             if admission.ledger in self._held:
                 self._hold(admission.ledger, None)
             return extended
@@ -156,3 +158,10 @@ def _enter(ledger: Ledger, lists: Sequence[Found]) -> list[Numbered]:
         numbering = ledger.numbering(found.address)
         entered.append(Numbered(found, numbering, numbering.enter(found.outline)))
     return entered
+
+
+def _remember(ledger: Ledger, lists: Sequence[Found]) -> list[Numbered]:
+    """Keep only the outlines, which spare the next call the parsing of what it repeats."""
+    for found in lists:
+        ledger.numbering(found.address).latest = found.outline
+    return []

@@ -64,9 +64,10 @@ class Tracker:
         if (note := self._notes.pop(weakref.ref(span), None)) is None:
             return None, ()
         scope, lineage, finished = note
-        if lineage is None or kind_of(_sdk.attributes_of(span)) is Kind.UNTOUCHED:
+        if lineage is None or (kind := kind_of(_sdk.attributes_of(span))) is Kind.UNTOUCHED:
             return None, finished
         place = self._places.place(scope, span, lineage)
+        place.kind = kind
         return place, (scope, *finished) if place.agent is scope and not scope.unfinished else finished
 
     def mark(self, current: object, session: object, ambient_session: object, time: int) -> None:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice, takewhile
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from freshspan.outline import Outline
 from freshspan.roles import ASSISTANT, INSTRUCTION, OPAQUE, TOOL, USER
@@ -17,7 +18,7 @@ _ASSISTANT_RUN = re.compile(r"A+")
 _TURN_START_REVERSED = re.compile(r"UI*(?:A|$)")
 
 
-class Cut(NamedTuple):
+class Cut(Struct):
     """A window: the leading instructions, the `pinned` messages, and everything from `start` on."""
 
     start: int

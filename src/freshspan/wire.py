@@ -55,10 +55,11 @@ def attributes_size(attributes: Mapping[str, Any] | None) -> int:
         return 0
     try:
         payload = len(pack(attributes))
-        extra = 0
-        for value in attributes.values():
-            if type(value) is not str:
-                extra += _NUMBER if type(value) is int else _NESTED_VALUE * check(value)
+        types = list(map(type, attributes.values()))
+        numbers = types.count(int)
+        extra = _NUMBER * numbers
+        if types.count(str) + numbers < len(types):
+            extra += sum(_NESTED_VALUE * check(v) for v in attributes.values() if type(v) not in (str, int))
     except UNENCODABLE:
         # The encoder drops that one attribute, and keeps the others.
         return sum(attributes_size(dict([pair])) for pair in attributes.items()) if len(attributes) > 1 else 0

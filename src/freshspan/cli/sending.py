@@ -96,8 +96,9 @@ class _WatchedSession(requests.Session):
     problem = "a span is too large, or cannot be encoded"
 
     def request(self, *arguments: Any, **options: Any) -> requests.Response:
+        options["allow_redirects"] = False
         try:
-            response = super().request(*arguments, **options | {"allow_redirects": False})
+            response = super().request(*arguments, **options)
         except (requests.RequestException, ValueError) as error:
             self.problem = _connection_problem(error)
             raise _Failed from None

@@ -1,10 +1,10 @@
 """Find the lists of a span, and put them back. The core sees only their outlines."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from msgspec import Struct
 from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 
@@ -24,18 +24,17 @@ _INPUT, _OUTPUT = SpanAttributes.INPUT_VALUE, SpanAttributes.OUTPUT_VALUE
 _STATE_SIGNS = frozenset((*frameworks.STATE_LISTS, *frameworks.CALL_SIGNS))
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(Struct):
     """A span, taken apart."""
 
     #: The attributes that are not part of a flat list in `lists`.
     attributes: Mapping[str, Any]
     events: Sequence[Event]
-    lists: list[Found] = field(default_factory=list)
+    lists: list[Found] = []
     #: Those of `lists` that are forms of the history, the flat one first.
-    histories: list[Found] = field(default_factory=list)
+    histories: list[Found] = []
     #: For each attribute that may hold a list but could not be read, why not.
-    unreadable: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = {}
 
     def body(self) -> Body:
         """A body for the lists to write themselves into."""

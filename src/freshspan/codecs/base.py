@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from opentelemetry.sdk.trace import Event
 
 from freshspan.frameworks import Part
@@ -19,14 +20,13 @@ def recall_nothing(address: Address) -> Sequence[Outline]:
     return ()
 
 
-@dataclass(slots=True)
-class Body:
+class Body(Struct):
     """The attributes and events of a span that is being built."""
 
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = {}
     events: Sequence[Event] = ()
     #: For each attribute, the stretches of its text to replace. They wait, so that offsets stay valid.
-    splices: dict[str, list[tuple[int, int, str]]] = field(default_factory=dict)
+    splices: dict[str, list[tuple[int, int, str]]] = {}
 
     def spliced(self) -> dict[str, Any]:
         """Apply the splices, and return the attributes."""

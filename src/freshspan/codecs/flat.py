@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, count, repeat
+from operator import contains
 from typing import Any
 
 from freshspan import wire
@@ -55,7 +56,7 @@ class FlatList(Found):
         body.attributes.update(zip(self.keys, self.values, strict=True))
 
     def describe(self, entry: ListLayout) -> None:
-        if self.outline.indices[-1] != len(self) - 1:
+        if self.outline.indices[-1] >= len(self.outline.indices):
             entry.indices = pack_numbers(self.outline.indices)
 
 
@@ -64,7 +65,7 @@ def take(
 ) -> tuple[list[FlatList], Mapping[str, Any]]:
     """Split attributes into the list under `prefix`, if there is one, and all the others."""
     dotted = f"{prefix}."
-    first = next(compress(count(), map(str.startswith, attributes, repeat(dotted))), None)
+    first = next(compress(count(), map(contains, attributes, repeat(dotted))), None)
     if first is None:
         return [], attributes
     address, other_keys, other_values = Address(CODEC, prefix), list(attributes), list(attributes.values())
@@ -76,22 +77,21 @@ def take(
 
     others, rest = dict(zip(other_keys, other_values, strict=True)), other_keys[first:]
     items: dict[int, dict[str, Any]] = {}
-    for key in compress(rest, map(str.startswith, rest, repeat(dotted))):
-        if match := _INDEX_AND_FIELD.fullmatch(key, len(dotted)):
+    for key in compress(rest, map(contains, rest, repeat(dotted))):
+        if key.startswith(dotted) and (match := _INDEX_AND_FIELD.fullmatch(key, len(dotted))):
             items.setdefault(int(match[1]), {})[match[2]] = others.pop(key)
     if items and known and min(items) <= outline.indices[-1]:
         # An item that seemed unchanged has a further field somewhere else.
         return take(attributes, prefix, part, recall_nothing)
 
     for index, fields in sorted(items.items()):
-        for name, value in fields.items():
-            if type(value) is not str:
-                wire.check(value)
-            keys.append(f"{dotted}{index}.{name}")
-            values.append(value)
+        keys += map(f"{dotted}{index}.".__add__, fields)
+        values += fields.values()
         builder.add(wire.pack(fields), flat_role(fields), (len(prefix) + _FRAMING) * len(fields))
         outline.ends.append(len(keys))
         outline.indices.append(index)
+    if not {str}.issuperset(map(type, values[known:])):
+        wire.check(values[known:])
     return [FlatList(address, part, builder.finish(), keys, values)], others
 
 

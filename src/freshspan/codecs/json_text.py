@@ -140,6 +140,7 @@ class _Walk:
     def __init__(self, attribute: str, text: str, recall: Recall) -> None:
         self.found: list[Found] = []
         self._attribute, self._text, self._recall = attribute, text, recall
+        self._characters = characters_of(text)
 
     def value(self, at: int, node: Node | None, path: Path) -> int:
         if node is not None:
@@ -159,7 +160,7 @@ class _Walk:
         value, end = _decode(self._text, at)
         # Encoding also proves that OTLP can send it.
         content = self._text[at:end].encode()
-        if end - at > 2 * _MAX_DEPTH and not isinstance(value, str):
+        if end - at > 2 * _MAX_DEPTH and content.count(b"[") + content.count(b"{") > _MAX_DEPTH:
             _check_depth(value)
         return value, end, content
 
@@ -191,7 +192,7 @@ class _Walk:
 
     def _array(self, start: int, part: Part, path: Path) -> int:
         text, inside, address = self._text, start + 1, Address(CODEC, self._attribute, path)
-        builder = OutlineBuilder(self._recall(address), TextProver(text, inside))
+        builder = OutlineBuilder(self._recall(address), TextProver(self._characters, inside))
         outline, has_roles = builder.outline, part is Part.HISTORY
         at = inside + outline.end
         while gap := (_FIRST_ITEM if at == inside else _COMMA).match(text, at):
@@ -219,20 +220,28 @@ class _Walk:
 
 
 class TextProver(Prover):
-    __slots__ = ("_offset", "_text")
+    __slots__ = ("_characters",)
 
-    def __init__(self, text: str, offset: int) -> None:
+    def __init__(self, characters: memoryview, start: int) -> None:
         Prover.__init__(self)
-        self._text, self._offset = text, offset
+        self._characters = characters[start:]
 
-    def stretch(self, start: int, end: int) -> bytes | memoryview:
-        text = self._text[self._offset + start : self._offset + end]
-        # Beyond ASCII, widening the characters is three times as fast as encoding them.
-        return text.encode() if self._text.isascii() else memoryview(array(_WIDE, text))
+    def stretch(self, start: int, end: int) -> memoryview:
+        return self._characters[start:end]
+
+
+def characters_of(text: str) -> memoryview:
+    """The text in units of one character each, which takes a third of the time of UTF-8."""
+    if text.isascii():
+        return memoryview(text.encode())
+    if len(wide := array(_WIDE, text)) == len(text):
+        return memoryview(wide)
+    # Before Python 3.13, an array on Windows needs two units for some characters.
+    return memoryview(text.encode("utf-32-le", "surrogatepass")).cast("I")
 
 
 def _check_depth(value: Any) -> None:
-    level = [value]
+    level = [] if type(value) is str else [value]
     for _ in range(_MAX_DEPTH):
         inner = chain.from_iterable(outer.values() if type(outer) is dict else outer for outer in level)
         level = [value for value in inner if type(value) in (dict, list)]

@@ -65,7 +65,7 @@ def read(attribute: str, text: object, paths: Iterable[Path], recall: Recall) ->
 
 def _list(address: Address, text: str, inside: int, limit: int, recall: Recall) -> list[ReprList]:
     """The list whose first item starts at `inside`, or none if its quotes or brackets do not pair up."""
-    builder = OutlineBuilder(recall(address), json_text.TextProver(text, inside))
+    builder = OutlineBuilder(recall(address), json_text.TextProver(json_text.characters_of(text), inside))
     outline, depth = builder.outline, 0
     start = inside + outline.end
     # Past the items that are known, a gap or the end must come first.
