@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from openinference.semconv.trace import SpanAttributes
@@ -15,6 +16,8 @@ _KEY = SpanAttributes.METADATA
 _MEMBER = rf'"{METADATA_HINT}"\s*:\s*[0-9]+'
 # As `add` writes it, and wherever a backend that dumps the object again may have put it.
 _HINT = re.compile(rf"(?<=\{{){_MEMBER}(?:, ?)?|,\s*{_MEMBER}")
+#: As `add` writes it, in text or in the `str` of a structured value.
+_FIRST_MEMBER = re.compile(rf"""\s*\{{\s*["']{METADATA_HINT}["']\s*:\s*([0-9]+)""")
 
 
 def add(attributes: dict[str, Any], omitted: int) -> int:
@@ -35,6 +38,11 @@ def add(attributes: dict[str, Any], omitted: int) -> int:
         attributes[_KEY] = metadata.replace("{", f"{{{member}, " if parsed else f"{{{member}", 1)
         return JOINED
     return ABSENT
+
+
+def read(attributes: Mapping[str, Any]) -> str | None:
+    match = _FIRST_MEMBER.match(str(attributes.get(_KEY)))
+    return match[1] if match else None
 
 
 def remove(attributes: dict[str, Any], how: int) -> None:

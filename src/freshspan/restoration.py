@@ -1,12 +1,10 @@
 """Rebuild the original spans from bounded ones. It never guesses: what is not there is reported."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk, hint, layout
@@ -16,7 +14,6 @@ from freshspan.attributes import (
     HISTORY_SPAN,
     LAYOUT,
     LEDGER,
-    METADATA_HINT,
     MISSING,
     OMITTED,
 )
@@ -29,8 +26,6 @@ from freshspan.shelf import Positions, Shelf, holes, stretches
 __all__ = ["Archive", "ListState", "MissingSpansError", "Restored", "is_history_span", "restore"]
 
 _MAX_COUNT = 2**53
-#: The hint as `freshspan.hint` writes it: the first member of the object.
-_HINT = re.compile(rf"""\s*\{{\s*["']{METADATA_HINT}["']\s*:\s*([0-9]+)""")
 
 
 def restore(spans: Iterable[ReadableSpan], *, partial: bool = False) -> list[ReadableSpan]:
@@ -180,9 +175,8 @@ def _without_bookkeeping(span: ReadableSpan, attributes: Mapping[str, Any]) -> R
     if MISSING in attributes:
         missing = _integer(attributes[MISSING]) or 1
         return Restored(span, missing, f"an earlier restore lacked {missing} of its messages")
-    match = _HINT.match(str(attributes.get(SpanAttributes.METADATA)))
-    if match and kind_of(attributes) is Kind.CALL:
-        missing = _integer(match[1]) or 1
+    if (hinted := hint.read(attributes)) and kind_of(attributes) is Kind.CALL:
+        missing = _integer(hinted) or 1
         return Restored(_as_stored(span, missing), missing, "its freshspan.* attributes were removed")
     return Restored(span)
 

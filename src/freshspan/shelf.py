@@ -1,6 +1,6 @@
 """Items by number, looked up a run at a time.
 
-A layout of a few bytes can claim a million items. So nothing here takes time or memory for an item that
+A layout of a few bytes can claim 100,000 items. So nothing here takes time or memory for an item that
 is only claimed, and not there.
 """
 

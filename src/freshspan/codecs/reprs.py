@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from freshspan.codecs import json_text
 from freshspan.codecs.base import Body, Found, Recall, recall_nothing
+from freshspan.codecs.json_lists import JsonArray, JsonSingle
 from freshspan.codecs.paths import Path, tree
 from freshspan.frameworks import Part
 from freshspan.layout import Address, ListLayout
@@ -31,7 +32,7 @@ _GAP = ", "
 
 
 @dataclass(slots=True, eq=False)
-class ReprList(json_text.JsonArray):
+class ReprList(JsonArray):
     def value(self, position: int) -> str:
         return str(json.loads(f'"{self.item(position)}"', strict=False))
 
@@ -55,9 +56,7 @@ def read(attribute: str, text: object, paths: Iterable[Path], recall: Recall) ->
     wanted = tree((path, Part.COPY) for path in paths if f'"{path[-1]}"' in text)
     found: list[Found] = []
     for string in json_text.read(attribute, text, wanted, recall_nothing) if wanted.children else ():
-        if isinstance(string, json_text.JsonSingle) and (
-            opening := _OPENING.match(text, string.start, string.end)
-        ):
+        if isinstance(string, JsonSingle) and (opening := _OPENING.match(text, string.start, string.end)):
             address = Address(CODEC, attribute, string.address.path)
             found += _list(address, text, opening.end(), string.end - 1, recall)
     return found
