@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from freshspan.analysis.breaks import PREAMBLE
 from freshspan.analysis.findings import Advice, Bounded, Report, Stock, Waste
-from freshspan.analysis.wording import counted, saving
+from freshspan.prompts.wording import counted, saving
 
 #: The share of the bytes from which one cause is said to dominate.
 _DOMINANT = 0.35

@@ -8,9 +8,9 @@ from itertools import compress, count
 from operator import ne
 from typing import Literal, NamedTuple
 
-from freshspan.analysis.wording import excerpt
 from freshspan.prompts import Media, Message, Part, Prompt, Text, ToolCall
 from freshspan.prompts.values import as_json
+from freshspan.prompts.wording import excerpt
 
 Change = Literal["changed", "removed", "inserted"]
 

@@ -7,8 +7,8 @@ from heapq import nlargest
 from operator import attrgetter
 
 from freshspan.analysis.sizes import utf8_bytes
-from freshspan.analysis.wording import excerpt
 from freshspan.prompts import Media, Message, Text, ToolResult
+from freshspan.prompts.wording import excerpt
 
 # The least bytes of a repeat that counts. Below them people and models repeat themselves in earnest
 # ("yes", "Sure, one moment."), and so do tools ("ok", "No matches found").

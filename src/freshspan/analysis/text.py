@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from freshspan.analysis.breaks import Cause
 from freshspan.analysis.findings import Bounded, Report, Stock, Waste
-from freshspan.analysis.wording import counted, saving, size
+from freshspan.prompts.wording import counted, saving, size
 
 _WIDTH = 100
 _WINDOWS = {"turn": "the default", "delta": "only what is new", "lossy": "cannot be restored"}

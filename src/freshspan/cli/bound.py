@@ -9,11 +9,13 @@ from opentelemetry.sdk.trace import ReadableSpan
 from freshspan.analysis.bounding import Outcome, bound_spool
 from freshspan.analysis.replay import collected_warnings
 from freshspan.analysis.spool import Spool
-from freshspan.analysis.wording import counted, saving, size
-from freshspan.cli.inputs import Inputs, progress, reads_spans
+from freshspan.cli.arguments import reads_spans
+from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, open_output
+from freshspan.cli.progress import progress
 from freshspan.cli.replaying import spooled, takes_options
 from freshspan.options import Options, Window
+from freshspan.prompts.wording import counted, saving, size
 from freshspan.sources.otlp_json import write_spans
 
 

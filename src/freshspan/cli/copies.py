@@ -11,11 +11,11 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, SpanContext
 
 from freshspan import _sdk
-from freshspan.sources.selection import Key
+from freshspan.sources.selection import Ids
 
 
 class Copier:
-    def __init__(self, copied: Collection[Key], project: str | None = None) -> None:
+    def __init__(self, copied: Collection[Ids], project: str | None = None) -> None:
         """`copied` has the ids of all the spans that will be copied."""
         self._copied, self._project = copied, project
         self._salt = os.urandom(16)

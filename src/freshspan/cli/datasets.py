@@ -10,15 +10,15 @@ from typing import IO, NamedTuple
 
 import click
 
-from freshspan.cli.output import STANDARD_OUTPUT, open_output, safe
+from freshspan.cli.output import STANDARD_OUTPUT, name_of, open_output, safe
 from freshspan.prompts.atif import EXTENSIONS, atif_document
 from freshspan.prompts.calls import Call
 from freshspan.prompts.chat import chat_record
-from freshspan.prompts.display import counted
 from freshspan.prompts.folding import fold
 from freshspan.prompts.model import Media
 from freshspan.prompts.request import dumps
 from freshspan.prompts.tree import Tree
+from freshspan.prompts.wording import counted
 
 
 class Target(NamedTuple):
@@ -26,10 +26,6 @@ class Target(NamedTuple):
     inputs: Sequence[str]
     #: None for a directory.
     stream: IO[str] | None
-
-
-def name_of(output: str) -> str:
-    return "standard output" if output == STANDARD_OUTPUT else safe(output, one_line=True)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan.cli.output import STANDARD_OUTPUT, echo, open_output
+from freshspan.cli.output import STANDARD_OUTPUT, echo, echo_styled, open_output
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.demo.comparison import PROJECT, compare
 from freshspan.demo.story import ASCII_BLOCKS, BLOCKS, Story
@@ -47,7 +47,7 @@ def demo(output: str | None, endpoint: str | None) -> None:
     story = Story(comparison, BLOCKS if encoding.lower().startswith("utf") else ASCII_BLOCKS)
     restored = comparison.count_restored()
     for line in story.lines(restored):
-        click.echo(line, err=err, color=False if os.environ.get("NO_COLOR") else None)
+        echo_styled(line, err=err)
     if restored < len(comparison.stock):
         raise click.ClickException("some spans did not restore exactly, which is a fault in freshspan")
     if endpoint:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from freshspan.cli.output import echo, safe
-from freshspan.prompts.display import counted
 from freshspan.prompts.tree import Key, key_of
+from freshspan.prompts.wording import counted
 from freshspan.restoration import Restored
 
 #: Up to this many spans are listed one by one.
@@ -27,12 +27,7 @@ class Incomplete:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def add(self, restored: Restored, problem: str = "") -> None:
-        line = (
-            restored.describe()
-            if restored.missing
-            else f"span {restored.span.context.span_id:016x}: {problem}"
-        )
+    def add(self, restored: Restored, line: str) -> None:
         ledger = restored.ledger if restored.missing else None
         self._entries[key_of(restored.span)] = _Entry(line, ledger, restored.call or 0)
 

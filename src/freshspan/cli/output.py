@@ -13,10 +13,12 @@ from typing import IO, Any
 
 import click
 
+from freshspan.prompts.wording import UNSAFE
+
 STANDARD_OUTPUT = "-"
 
-# Control characters, the marks that reorder text on a screen, and lone surrogates.
-_UNSAFE = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
+# A lone surrogate cannot be encoded.
+_UNSAFE = f"{UNSAFE}\r\ud800-\udfff"
 _UNSAFE_IN_TEXT, _UNSAFE_IN_LINE = re.compile(f"[{_UNSAFE}]"), re.compile(f"[\t\n{_UNSAFE}]")
 
 
@@ -30,10 +32,20 @@ def safe(text: object, *, one_line: bool = False) -> str:
     return pattern.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
 
 
-def echo(text: object = "", *, err: bool = False) -> None:
-    """Print `safe(text)`. What the stream's encoding lacks is escaped too."""
+def echo(text: object = "", *, err: bool = False, **style: Any) -> None:
+    """Print `safe(text)`, styled as by `click.style`. What the stream's encoding lacks is escaped too."""
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    click.echo(safe(text).encode(encoding, "backslashreplace").decode(encoding), err=err)
+    plain = safe(text).encode(encoding, "backslashreplace").decode(encoding)
+    echo_styled(click.style(plain, **style) if style else plain, err=err)
+
+
+def echo_styled(text: str, *, err: bool = False) -> None:
+    """Print text whose escapes are freshspan's own. They are left out in a pipe, and under `NO_COLOR`."""
+    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def name_of(output: str) -> str:
+    return "standard output" if output == STANDARD_OUTPUT else safe(output, one_line=True)
 
 
 @contextmanager

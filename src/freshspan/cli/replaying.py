@@ -8,7 +8,8 @@ from typing import Any, get_args
 import click
 
 from freshspan.analysis.spool import Spool, open_spool
-from freshspan.cli.inputs import Command, Inputs
+from freshspan.cli.arguments import Command
+from freshspan.cli.inputs import Inputs
 from freshspan.options import Options, ShareWithin
 
 _OPTIONS = (

@@ -8,19 +8,21 @@ import click
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.cli import datasets
+from freshspan.cli.arguments import reads_spans
 from freshspan.cli.copies import Copier
 from freshspan.cli.incomplete import Incomplete
-from freshspan.cli.inputs import Inputs, progress, reads_spans
-from freshspan.cli.output import echo, open_output
+from freshspan.cli.inputs import Inputs
+from freshspan.cli.output import echo, name_of, open_output
+from freshspan.cli.progress import progress
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.display import counted
 from freshspan.prompts.spans import is_model_call
+from freshspan.prompts.wording import counted
 from freshspan.restoration import Archive, is_history_span
 from freshspan.sources import SourceError
 from freshspan.sources.otlp_json import write_spans
-from freshspan.sources.selection import Key, key_of
+from freshspan.sources.selection import Ids, ids_of
 
 #: With more model calls than this, the ids of their copies are not listed.
 _LISTED = 10
@@ -91,7 +93,7 @@ class _Job:
     def write_spans(self, output: str) -> None:
         with open_output(output, self._inputs.paths) as stream:
             write_spans(self._spans(), stream)
-        echo(f"Wrote {counted(len(self._index[1]), 'span')} to {datasets.name_of(output)}.", err=True)
+        echo(f"Wrote {counted(len(self._index[1]), 'span')} to {name_of(output)}.", err=True)
 
     def write_calls(self, output: str, form: str, reply_apart: bool) -> None:
         with datasets.opened(output, self._inputs.paths, takes_directory=form == "atif") as target:
@@ -122,13 +124,13 @@ class _Job:
             echo(line, err=True)
 
     @cached_property
-    def _index(self) -> tuple[Archive, list[Key]]:
+    def _index(self) -> tuple[Archive, list[Ids]]:
         """Every message, and the ids of the spans to restore."""
         archive, keys = Archive(), []
         for span in self._inputs:
             archive.add(span)
             if self._is_wanted(span):
-                keys.append(key_of(span))
+                keys.append(ids_of(span))
         return archive, keys
 
     def _is_wanted(self, span: ReadableSpan) -> bool:
@@ -138,7 +140,7 @@ class _Job:
         archive = self._index[0]
         for restored in map(archive.restore, filter(self._is_wanted, self._inputs)):
             if restored.missing:
-                self.incomplete.add(restored)
+                self.incomplete.add(restored, restored.describe())
             yield restored.span
 
     def _calls(self, catalog: Catalog, wanted: list[ReadableSpan]) -> Iterator[Call]:
@@ -146,7 +148,7 @@ class _Job:
         with progress("Restoring", sum(map(is_model_call, wanted))) as report:
             for done, call in enumerate(catalog.calls(wanted), 1):
                 if call.problem:
-                    self.incomplete.add(call.restored, call.problem)
+                    self.incomplete.add(call.restored, call.describe())
                 yield call
                 report(done)
         if not done:

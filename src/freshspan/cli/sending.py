@@ -1,7 +1,6 @@
 """Send spans over OTLP/HTTP, and say plainly when they did not arrive."""
 
 import logging
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,8 +17,9 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from freshspan import wire
 from freshspan.cli.output import safe
 from freshspan.options import Options
+from freshspan.sources.http import GRPC_PORT, split_address, without_keys
+from freshspan.sources.phoenix import ADDRESS_VARIABLES, variable
 
-_GRPC_PORT = 4317
 _ADVICE = {
     401: "set OTEL_EXPORTER_OTLP_HEADERS, for example to 'authorization=Bearer%20KEY'",
     404: "OTLP is usually taken at /v1/traces",
@@ -31,17 +31,14 @@ def endpoint_option_value(ctx: click.Context, param: click.Parameter, value: str
     """A click callback: the OTLP/HTTP address for traces, given that or only the server's."""
     if value is None:
         return None
-    with suppress(ValueError):
-        url = urlsplit(value.strip())
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return url._replace(path=url.path.rstrip("/") or "/v1/traces").geturl()
+    if url := split_address(value):
+        return url._replace(path=url.path.rstrip("/") or "/v1/traces").geturl()
     raise click.BadParameter("give an OTLP/HTTP address, such as http://localhost:6006 for Phoenix")
 
 
 def shown(url: str) -> str:
     """The address without the parts that may hold a key."""
-    parts = urlsplit(url)
-    return safe(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", one_line=True)
+    return safe(without_keys(urlsplit(url)), one_line=True)
 
 
 def send_spans(spans: Iterable[ReadableSpan], url: str) -> int:
@@ -57,8 +54,8 @@ def send_spans(spans: Iterable[ReadableSpan], url: str) -> int:
                     sent += len(request)
                     continue
             message = f"could not send to {shown(url)}: {session.problem}"
-            if urlsplit(url).port == _GRPC_PORT:
-                message += f". Port {_GRPC_PORT} is for gRPC; OTLP/HTTP is on 4318, or on 6006 in Phoenix"
+            if urlsplit(url).port == GRPC_PORT:
+                message += f". Port {GRPC_PORT} is for gRPC; OTLP/HTTP is on 4318, or on 6006 in Phoenix"
             raise click.ClickException(message + (f" ({sent} spans had been sent)" if sent else ""))
     return sent
 
@@ -79,11 +76,8 @@ def _requests(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
 
 def _phoenix_key(url: str) -> str | None:
     """Phoenix's key goes only to the server that Phoenix's own variables name."""
-    for variable in ("PHOENIX_ENDPOINT", "PHOENIX_COLLECTOR_ENDPOINT"):
-        with suppress(ValueError):
-            if urlsplit(os.environ.get(variable, ""))[:2] == urlsplit(url)[:2]:
-                return os.environ.get("PHOENIX_API_KEY", "").strip()
-    return None
+    named = filter(None, map(split_address, map(variable, ADDRESS_VARIABLES)))
+    return variable("PHOENIX_API_KEY") if any(each[:2] == urlsplit(url)[:2] for each in named) else None
 
 
 class _Failed(Exception):

@@ -1,6 +1,5 @@
 """`freshspan show`: print the whole prompt of one call."""
 
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain
@@ -10,14 +9,16 @@ import click
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.attributes import CALL
-from freshspan.cli.inputs import Inputs, reads_spans
+from freshspan.cli.arguments import parse_selection, reads_spans
+from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import STANDARD_OUTPUT, echo, open_output, safe
 from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.changes import changes
 from freshspan.prompts.display import Line, Look, header, whole_prompt
 from freshspan.prompts.request import request_json
-from freshspan.prompts.spans import count_of, is_model_call
+from freshspan.prompts.spans import is_model_call
+from freshspan.prompts.values import count_of
 from freshspan.restoration import is_history_span
 from freshspan.sources.selection import ledger_of
 
@@ -42,7 +43,7 @@ def show(span_id: str, diff: bool, as_json: bool, inputs: Inputs) -> None:
     """
     if diff and as_json:
         raise click.UsageError("--diff and --json cannot be combined")
-    inputs.select_span(span_id)
+    inputs.select_spans(parse_selection(span=span_id).span_ids)
     spans = list(inputs)
     span = _the_span([each for each in spans if inputs.is_selected(each)])
     catalog = Catalog(spans)
@@ -102,8 +103,5 @@ def _previous(call: Call, catalog: Catalog, inputs: Inputs) -> Call | None:
 
 
 def _print(lines: Iterable[Line]) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
     for text, look in lines:
-        text = safe(text).replace("\n", "\\n").encode(encoding, "backslashreplace").decode(encoding)
-        styled = look in _STYLES and not os.environ.get("NO_COLOR")
-        click.echo(click.style(text, **_STYLES[look]) if styled else text)
+        echo(text.replace("\n", "\\n"), **_STYLES.get(look, {}))

@@ -13,6 +13,7 @@ from freshspan import _sdk
 from freshspan.attributes import CALL, FRESH, FRESHNESS, OMITTED
 from freshspan.demo.comparison import Comparison, otlp_bytes
 from freshspan.prompts import Message, is_model_call, read_prompt
+from freshspan.prompts.wording import size
 
 #: A cell of the chart, from empty to full.
 BLOCKS, ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ._:=#"
@@ -55,7 +56,7 @@ class Story:
 
     def _messages(self) -> Iterator[str]:
         whole, kept = (read_prompt(spans[self._example]).messages for spans in (self._stock, self._bounded))
-        before, after = (_size(sizes[self._example]) for sizes in self._sizes)
+        before, after = (size(sizes[self._example]) for sizes in self._sizes)
         yield style(f"Call {self.example[0]} sent {len(whole)} messages to the model", bold=True)
         yield style(f"  Before: the stock span holds them all ({before})", fg=_STOCK)
         yield from (_row(number, whole[number - 1]) for number in (1, 2, 3))
@@ -70,7 +71,7 @@ class Story:
         row_bytes = max(self._sizes[0]) / _CHART_ROWS
         yield style("OTLP bytes per model call, both to the same scale", bold=True)
         for name, colour, sizes in zip(("stock", "freshspan"), (_STOCK, _OURS), self._sizes, strict=True):
-            yield style(f"  {name}, at most {_size(max(sizes))}", fg=colour)
+            yield style(f"  {name}, at most {size(max(sizes))}", fg=colour)
             yield from (f"    {style(row, fg=colour)}" for row in columns(sizes, row_bytes, self._blocks))
         freshness = [_sdk.attributes_of(span).get(FRESHNESS) for span in self._bounded]
         fresh = [index for index, each in enumerate(freshness) if each == FRESH]
@@ -83,7 +84,7 @@ class Story:
         before, after = (otlp_bytes(*spans) for spans in self._comparison)
         count = len(self._comparison.stock)
         saving = style(f"{before / after:.1f} times fewer bytes", bold=True, fg=_OURS)
-        yield f"Exported: {_size(before)} before, {_size(after)} after: {saving}."
+        yield f"Exported: {size(before)} before, {size(after)} after: {saving}."
         yield "          The longer a conversation runs, the larger that factor grows."
         verdict = f"{restored} of {count} spans are identical to the originals"
         yield f"Restored: {style(verdict, bold=True, fg=_OURS if restored == count else 'red')}."
@@ -109,7 +110,3 @@ def _row(number: int, message: Message) -> str:
     text = " ".join([message.text, *calls, *(result.text for result in message.tool_results)]).strip()
     line = f"{number:7}  {message.role:10} {text}"
     return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 3]}..."
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e6:.2f} MB" if count >= 1e6 else f"{count / 1e3:.{0 if count >= 1e4 else 1}f} kB"

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -12,9 +11,9 @@ from freshspan import _sdk
 from freshspan.attributes import OMITTED
 from freshspan.codecs import events, flat
 from freshspan.layout import Address
-from freshspan.prompts.model import Prompt
-from freshspan.prompts.spans import count_of, read_prompt
-from freshspan.prompts.values import parsed
+from freshspan.prompts.model import Prompt, leading_instructions
+from freshspan.prompts.spans import read_prompt
+from freshspan.prompts.values import count_of, parsed
 from freshspan.restoration import Archive, Restored
 
 
@@ -30,6 +29,12 @@ class Call:
     @property
     def span_id(self) -> str:
         return f"{self.restored.span.context.span_id:016x}"
+
+    @property
+    def error(self) -> str | None:
+        """What the span says of the call's failure, if it failed."""
+        status = self.restored.span.status
+        return None if status.is_ok else status.description or "error"
 
     @property
     def numbers(self) -> list[int]:
@@ -70,7 +75,7 @@ def restore_call(stored: ReadableSpan, archive: Archive) -> Call:
         return Call(restored, prompt, {}, _cut_by_limits(restored, prompt))
     state = restored.lists.get(prompt.address) if prompt.address else None
     if state is None:
-        opening = sum(1 for _ in takewhile(lambda message: message.is_instruction, prompt.messages))
+        opening = len(leading_instructions(prompt.messages))
         # A damaged span counts as missing one, even if it says that it omitted nothing.
         omits = count_of(_sdk.attributes_of(stored).get(OMITTED)) != 0
         return Call(restored, prompt, {opening: restored.missing} if omits else {}, restored.reason)

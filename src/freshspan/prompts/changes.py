@@ -7,9 +7,10 @@ from itertools import groupby, takewhile, zip_longest
 from typing import Any
 
 from freshspan.prompts.calls import Call
-from freshspan.prompts.display import INDENT, Line, Look, content, counted, gap, number_range, reply, title
+from freshspan.prompts.display import INDENT, Line, Look, content, gap, number_range, reply, title
 from freshspan.prompts.model import Message, Prompt
 from freshspan.prompts.values import as_json
+from freshspan.prompts.wording import counted
 
 #: Some instrumentors copy these from the response into the parameters. They differ on every call.
 _NO_SETTINGS = {"id", "created_at", "completed_at", "previous_response_id"}

@@ -36,7 +36,7 @@ def chat_record(call: Call, place: Place, *, reply_apart: bool = False) -> dict[
         prompt_messages=length,
         prompt_tokens=prompt.tokens.prompt,
         completion_tokens=prompt.tokens.completion,
-        error=None if span.status.is_ok else span.status.description or "error",
+        error=call.error,
         left_out=dict(writer.left_out) or None,
     )
     return present(

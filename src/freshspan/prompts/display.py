@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from freshspan.prompts.calls import Call
 from freshspan.prompts.model import Media, Message, Other, Part, Reasoning, Text, ToolCall
 from freshspan.prompts.values import timestamp
+from freshspan.prompts.wording import counted
 
 Look = Literal["plain", "heading", "quiet", "warning", "added", "removed"]
 
@@ -17,10 +18,6 @@ class Line(NamedTuple):
     #: A line break in it came from a name or an id, and is to be escaped like any control character.
     text: str = ""
     look: Look = "plain"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def number_range(first: int, last: int) -> str:

@@ -4,8 +4,9 @@ Messages and parts are hashable, and equal when they say the same. Cache markers
 like are only in `Message.value`, which takes no part in that.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from freshspan.layout import Address
@@ -104,6 +105,10 @@ class Message:
     @property
     def tool_results(self) -> list[ToolResult]:
         return [part for part in self.parts if isinstance(part, ToolResult)]
+
+
+def leading_instructions(messages: Iterable[Message]) -> tuple[Message, ...]:
+    return tuple(takewhile(lambda message: message.is_instruction, messages))
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,10 +6,11 @@ import re
 from freshspan import _sdk
 from freshspan.prompts.calls import Call
 from freshspan.prompts.values import as_json, parsed, present
+from freshspan.prompts.wording import UNSAFE
 
 _WHOLE_REQUESTS = ("input.value", "gcp.vertex.agent.llm_request")
-#: What a terminal would act on. In JSON it can stand only inside a string, where an escape means the same.
-_UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+#: In JSON these can stand only inside a string, where an escape means the same.
+_UNSAFE = re.compile(f"[{UNSAFE}]")
 
 
 def request_json(call: Call) -> str:

@@ -1,9 +1,7 @@
 """Read a model call's span, wherever its instrumentor put each piece."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import reduce
-from itertools import takewhile
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -14,10 +12,10 @@ from freshspan.kinds import Kind, kind_of
 from freshspan.layout import Address
 from freshspan.prompts.forms import messages_of, read_best
 from freshspan.prompts.messages import read_instructions, read_tools
-from freshspan.prompts.model import Message, Prompt, Text, Tokens, Tool
+from freshspan.prompts.model import Message, Prompt, Text, Tokens, Tool, leading_instructions
 from freshspan.prompts.replies import REDACTED, read_reply
 from freshspan.prompts.reprs import from_repr
-from freshspan.prompts.values import as_text, first, items, parsed, under, word
+from freshspan.prompts.values import as_text, count_of, first, items, parsed, under, word
 
 _MODEL = ("gen_ai.request.model", "llm.request.model_name", "llm.model_name", "gen_ai.response.model")
 _TOKENS = (
@@ -108,7 +106,7 @@ def _lone_prompt(attributes: Mapping[str, Any], request: Any) -> list[Message]:
 def _instructions(
     attributes: Mapping[str, Any], request: Any, forms: Sequence[Found], messages: Sequence[Message]
 ) -> list[Message]:
-    opening = list(takewhile(lambda message: message.is_instruction, messages))
+    opening = leading_instructions(messages)
     held = (
         parsed(attributes.get("gen_ai.system_instructions"))
         or first(request, *_INSTRUCTIONS)
@@ -152,10 +150,3 @@ def _parameters(attributes: Mapping[str, Any], settings: Any) -> dict[str, Any]:
 
 def _size(value: Any) -> int:
     return len(as_text(value).encode(errors="replace"))
-
-
-def count_of(value: Any) -> int | None:
-    """Zipkin stores a count as text, and a dataframe as a float."""
-    with suppress(TypeError, ValueError, OverflowError):
-        return int(float(value))
-    return None

@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 from freshspan.prompts.calls import Call
-from freshspan.prompts.model import Message
+from freshspan.prompts.model import Message, leading_instructions
 from freshspan.prompts.tree import Key, Place, Scope, key_of
 
 #: How many threads are tried for one sign. Thousands of conversations may open with the same words.
@@ -72,8 +72,7 @@ class Threads:
     def add(self, call: Call, messages: Sequence[Message], place: Place) -> Link:
         marks = list(map(mark, messages))
         history = [each for each, message in zip(marks, messages, strict=True) if not message.is_instruction]
-        instructions = tuple(takewhile(lambda message: message.is_instruction, messages))
-        setup = hash(instructions or call.prompt.tools)
+        setup = hash(leading_instructions(messages) or call.prompt.tools)
         seen = _Seen(call, messages, history, set(history), setup, place)
 
         signs = (*history, call.restored.ledger, place.scope.session or place.agent)

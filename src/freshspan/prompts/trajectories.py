@@ -116,7 +116,7 @@ class Trajectory:
         extra = present(
             trace_id=f"{span.context.trace_id:032x}",
             span_id=call.span_id,
-            error=None if span.status.is_ok else span.status.description or "error",
+            error=call.error,
             incomplete=call.problem or None,
             dropped_from_context=(link.step is Step.CONTINUES and not call.problem and link.dropped) or None,
         )

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
@@ -23,6 +24,13 @@ def word(value: Any, *names: str) -> str:
     """The first of these members, as a name or an id."""
     member = first(value, *names)
     return str(member) if isinstance(member, str | int) else ""
+
+
+def count_of(value: Any) -> int | None:
+    """Zipkin stores a count as text, and a dataframe as a float."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(float(value))
+    return None
 
 
 def items(value: Any) -> list[Any]:

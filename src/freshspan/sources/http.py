@@ -1,8 +1,9 @@
 """GET JSON from one server. No message holds a key, and no request goes anywhere else."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -11,7 +12,7 @@ from urllib3 import Retry
 from freshspan.sources.errors import SourceError
 
 _BUSY = (429, 502, 503, 504)
-_GRPC_PORT = 4317
+GRPC_PORT = 4317
 
 
 class Refused(SourceError):
@@ -26,14 +27,10 @@ class Api:
     def __init__(
         self, product: str, url: str, headers: Mapping[str, str], timeout: float, key_advice: str
     ) -> None:
-        try:
-            parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError
-        except ValueError:
-            raise SourceError(f"the address of {product} is not an http:// or https:// URL") from None
-        # A password or a query may be a key.
-        self._url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        parts = split_address(url if "://" in url else f"http://{url.strip()}")
+        if parts is None:
+            raise SourceError(f"the address of {product} is not an http:// or https:// URL")
+        self._url = without_keys(parts)
         self._auth = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
         self._query, self._port = dict(parse_qsl(parts.query)), parts.port
         self._headers, self._timeout, self._key_advice = (
@@ -65,9 +62,9 @@ class Api:
 
     def _request(self, path: str, query: Mapping[str, Any]) -> requests.Response:
         retry = Retry(
-            3,
-            0,
-            False,
+            total=3,
+            connect=0,
+            read=False,
             status_forcelist=_BUSY,
             backoff_factor=0.25,
             raise_on_status=False,
@@ -93,10 +90,24 @@ class Api:
             problem = "the key or a header has a character that HTTP does not allow"
         except (requests.RequestException, ValueError):
             problem = "the connection failed, or the reply stalled or broke off"
-            if self._port == _GRPC_PORT:
-                problem += f"; port {_GRPC_PORT} takes spans over gRPC, so give the address of the UI"
+            if self._port == GRPC_PORT:
+                problem += f"; port {GRPC_PORT} takes spans over gRPC, so give the address of the UI"
         # Raised out here, the error has no context: the library's own names the headers or the query.
         raise SourceError(f"{self.name}: {problem}")
+
+
+def split_address(url: str) -> SplitResult | None:
+    """None unless it is a well-formed http:// or https:// address."""
+    with suppress(ValueError):
+        parts = urlsplit(url.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return parts
+    return None
+
+
+def without_keys(address: SplitResult) -> str:
+    """A password or a query may be a key."""
+    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}"
 
 
 def parse_headers(text: str) -> dict[str, str]:

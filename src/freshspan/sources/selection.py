@@ -7,15 +7,15 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk
 from freshspan.attributes import LEDGER
-from freshspan.frameworks import SESSION_KEYS
+from freshspan.kinds import facts_of
 from freshspan.sources import fields
 from freshspan.sources.errors import SourceError
 
 #: A trace id and a span id.
-Key = tuple[int, int]
+Ids = tuple[int, int]
 
 
-def key_of(span: ReadableSpan) -> Key:
+def ids_of(span: ReadableSpan) -> Ids:
     return span.context.trace_id, span.context.span_id
 
 
@@ -28,7 +28,7 @@ def distinct(spans: Iterable[ReadableSpan]) -> Iterator[ReadableSpan]:
     """Each span once. Programs that seed `random` repeat their ids, so the start time counts too."""
     seen = set()
     for span in spans:
-        if (identity := (*key_of(span), span.start_time)) not in seen:
+        if (identity := (*ids_of(span), span.start_time)) not in seen:
             seen.add(identity)
             yield span
 
@@ -37,12 +37,12 @@ def distinct(spans: Iterable[ReadableSpan]) -> Iterator[ReadableSpan]:
 class Picked:
     """The spans that a selection matched, their ledgers, and the ancestors that name their agent."""
 
-    keys: set[Key] = field(default_factory=set)
+    keys: set[Ids] = field(default_factory=set)
     ledgers: set[str] = field(default_factory=set)
-    ancestors: set[Key] = field(default_factory=set)
+    ancestors: set[Ids] = field(default_factory=set)
 
     def needs(self, span: ReadableSpan) -> bool:
-        key = key_of(span)
+        key = ids_of(span)
         return key in self.keys or key in self.ancestors or ledger_of(span) in self.ledgers
 
 
@@ -73,10 +73,10 @@ class Selection:
 
     def pick(self, spans: Iterable[ReadableSpan], where: str) -> Picked:
         """Go through `spans` once, keeping none. Raises `SourceError` if a value matches no span."""
-        family: dict[Key, tuple[int, str | None]] = {}
-        candidates: list[tuple[Key, str | None]] = []
+        family: dict[Ids, tuple[int, str | None]] = {}
+        candidates: list[tuple[Ids, str | None]] = []
         for span in spans:
-            trace_id, span_id = key = key_of(span)
+            trace_id, span_id = key = ids_of(span)
             if self.trace_ids and trace_id not in self.trace_ids:
                 continue
             family[key] = _kin(span)
@@ -105,28 +105,25 @@ class Selection:
 
 def session_of(span: ReadableSpan, spans: Iterable[ReadableSpan]) -> str | None:
     """The span's own session, else that of its nearest ancestor among `spans`."""
-    return _inherited_session(key_of(span), {key_of(each): _kin(each) for each in (*spans, span)})
+    return _inherited_session(ids_of(span), {ids_of(each): _kin(each) for each in (*spans, span)})
 
 
 def _kin(span: ReadableSpan) -> tuple[int, str | None]:
-    return span.parent.span_id if span.parent else 0, _own_session(span)
+    """The id of the span's parent, and its own session."""
+    session = facts_of(span.name, _sdk.attributes_of(span)).session
+    return span.parent.span_id if span.parent else 0, None if session is None else str(session)
 
 
 def _several(values: str | Iterable[str]) -> Iterable[str]:
     return [values] if isinstance(values, str) else values
 
 
-def _own_session(span: ReadableSpan) -> str | None:
-    attributes = _sdk.attributes_of(span)
-    return next((str(attributes[key]) for key in SESSION_KEYS if attributes.get(key) not in (None, "")), None)
-
-
-def _inherited_session(key: Key, family: dict[Key, tuple[int, str | None]]) -> str | None:
+def _inherited_session(key: Ids, family: dict[Ids, tuple[int, str | None]]) -> str | None:
     """The span's own session, else its nearest ancestor's.
 
     The answer is noted on each span on the way, an empty one for none, so that none is passed twice.
     """
-    parents: dict[Key, int] = {}
+    parents: dict[Ids, int] = {}
     session = None
     while session is None and key in family:
         parents[key], session = family.pop(key)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk
-from freshspan.attributes import CALL, LEDGER
+from freshspan.attributes import CALL
 from freshspan.restoration import Archive, MissingSpansError, is_history_span
-from freshspan.sources.selection import Selection, distinct, key_of, ledger_of
+from freshspan.sources.selection import Selection, distinct, ids_of, ledger_of
 
 DEFAULT_TIMEOUT = 60.0
 
@@ -57,7 +57,7 @@ class Server(ABC):
         stored = list(self.stored(selection))
         keys = selection.pick(stored, self.name).keys
         wanted = sorted(
-            (each for each in stored if key_of(each) in keys), key=lambda each: each.start_time or 0
+            (each for each in stored if ids_of(each) in keys), key=lambda each: each.start_time or 0
         )
         results = list(Archive(stored).restore_all(wanted))
         if not partial and (incomplete := [result for result in results if result.missing]):
@@ -67,14 +67,6 @@ class Server(ABC):
     def stored(self, selection: Selection) -> Iterator[ReadableSpan]:
         """At least the selected spans and those that it takes to restore them, still bounded, each once."""
         return distinct(self._with_ledgers(selection))
-
-    def rest_of_ledgers(self, spans: Iterable[ReadableSpan]) -> Iterator[ReadableSpan]:
-        """All spans of the ledgers that these spans are in."""
-        for ledger, example in {ledger_of(span): span for span in spans}.items():
-            if ledger:
-                yield from (
-                    span for span in self._search_ledger(ledger, example) if ledger_of(span) == ledger
-                )
 
     def _with_ledgers(self, selection: Selection) -> Iterator[ReadableSpan]:
         found, wanted = self._search(selection), None
@@ -86,12 +78,11 @@ class Server(ABC):
             yield span
             if (ledger := ledger_of(span)) and (wanted is None or ledger in wanted):
                 # Without its content: a whole project may pass through here.
-                sighting = sightings.setdefault(ledger, _Sighting(_sdk.copy_with(span, {LEDGER: ledger}, ())))
+                sighting = sightings.setdefault(ledger, _Sighting(_sdk.copy_with(span, {}, ())))
                 if not is_history_span(span):
                     sighting.calls.add(_sdk.attributes_of(span).get(CALL))
         # A call refers only to earlier ones, and its history spans are in its own trace.
-        yield from self.rest_of_ledgers(
-            each.example
-            for each in sightings.values()
-            if selection.span_ids or each.calls != set(range(1, len(each.calls) + 1))
-        )
+        for ledger, seen in sightings.items():
+            if selection.span_ids or seen.calls != set(range(1, len(seen.calls) + 1)):
+                others = self._search_ledger(ledger, seen.example)
+                yield from (span for span in others if ledger_of(span) == ledger)

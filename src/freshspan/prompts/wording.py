@@ -1,5 +1,8 @@
 """Sizes, counts and excerpts as a person reads them."""
 
+#: For a character class: what a terminal would act on, other than tabs and the ends of lines. These are
+#: control characters, and the marks that reorder text on a screen.
+UNSAFE = "\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
 _EXCERPT, _LEAD_IN = 70, 30
 
 

@@ -10,7 +10,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from freshspan.cli.inputs import reads_spans
+from freshspan.cli.arguments import reads_spans
 from freshspan.cli.output import open_output, safe
 from support.chat import dialogue, llm_attributes
 from support.rig import Rig
