@@ -3,6 +3,7 @@ import tracemalloc
 import pytest
 from opentelemetry.trace import Link, SpanContext
 
+from freshspan.frameworks import SESSION_KEYS
 from freshspan.sources.files import read_spans
 from support.chat import dialogue, llm_attributes
 from support.receivers import http_receiver
@@ -131,6 +132,19 @@ def test_a_span_sent_alone_is_a_root_and_new_each_time(store):
     one, other = receiver.spans
     assert one.parent is None and id_of(one) != id_of(other)
     assert dict(one.attributes) == dict(rig.stock.delivered[2].attributes)
+
+
+@pytest.mark.parametrize("key", SESSION_KEYS)
+def test_copies_get_a_project_and_a_session_of_their_own(store, key):
+    rig = Rig()
+    with rig.span("call", {**llm_attributes(dialogue(1)), key: "customer-7"}):
+        pass
+    with http_receiver() as receiver:
+        result = run("restore", store(rig.spans), "--send", receiver.endpoint)
+    (copy,) = receiver.spans
+    assert dict(copy.attributes) == {**rig.stock.delivered[0].attributes, key: "customer-7-restored"}
+    assert copy.resource.attributes["openinference.project.name"] == "default-restored"
+    assert "default-restored" in result.stderr
 
 
 def test_an_incomplete_copy_is_sent_flagged(store):

@@ -249,3 +249,16 @@ def test_sent_copies_give_phoenix_the_whole_prompt(backend):
         copy["attributes"]["gen_ai.input.messages"] == messages != bounded.attributes["gen_ai.input.messages"]
     )
     assert f"llm.input_messages.{len(json.loads(messages)) - 1}.message.role" in copy["attributes"]
+
+
+def test_sent_copies_leave_the_project_and_the_session_of_the_originals_as_they_were():
+    phoenix = RealPhoenix()
+    rig = converse(phoenix, 3, session=phoenix.name)
+    phoenix.send(rig.spans)
+    totals = "recordCount sessions(first: 10) {edges {node {sessionId numTraces}}}"
+    before = phoenix.ask(totals)
+    command("restore", *phoenix.arguments, "--span", hex_id(rig.spans[-1]), "--send", phoenix.url)
+    copies = RealPhoenix(f"{phoenix.name}-restored")
+    copies.wait_for(1)
+    assert phoenix.ask(totals) == before
+    assert copies.ask(totals)["sessions"]["edges"] == [{"node": {"sessionId": copies.name, "numTraces": 1}}]

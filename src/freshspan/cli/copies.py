@@ -1,4 +1,8 @@
-"""Copy spans under new ids. A backend that already has a span ignores a second one with its id."""
+"""Copy spans under new ids, apart from the originals.
+
+A backend ignores a second span with one id. In the project or the session of its original, a copy's
+tokens would count twice, and a session in Phoenix takes in the spans of every project.
+"""
 
 import os
 from collections.abc import Collection
@@ -11,7 +15,11 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, SpanContext
 
 from freshspan import _sdk
+from freshspan.frameworks import SESSION_KEYS
 from freshspan.sources.selection import Ids
+
+_PROJECT = ResourceAttributes.PROJECT_NAME
+_SUFFIX = "-restored"
 
 
 class Copier:
@@ -19,6 +27,8 @@ class Copier:
         """`copied` has the ids of all the spans that will be copied."""
         self._copied, self._project = copied, project
         self._salt = os.urandom(16)
+        #: The Phoenix projects of the copies made so far.
+        self.projects: set[str] = set()
 
     def copy(self, span: ReadableSpan) -> ReadableSpan:
         """A parent that is not copied is cut off, and a link to such a span still leads to the original."""
@@ -26,12 +36,18 @@ class Copier:
             Link(self._renamed(link.context), link.attributes) if self._is_copied(link.context) else link
             for link in span.links
         ]
+        attributes = dict(_sdk.attributes_of(span))
+        for key in SESSION_KEYS:
+            if attributes.get(key) not in (None, ""):
+                attributes[key] = f"{attributes[key]}{_SUFFIX}"
+        project = self._project or f"{span.resource.attributes.get(_PROJECT) or 'default'}{_SUFFIX}"
+        self.projects.add(project)
         return ReadableSpan(
             span.name,
             self._renamed(span.context),
             self._renamed(span.parent) if span.parent and self._is_copied(span.parent) else None,
-            _in_project(span.resource, self._project) if self._project else span.resource,
-            _sdk.with_dropped_attributes(dict(_sdk.attributes_of(span)), span.dropped_attributes),
+            _in_project(span.resource, project),
+            _sdk.with_dropped_attributes(attributes, span.dropped_attributes),
             _sdk.with_dropped_items(span.events, span.dropped_events),
             _sdk.with_dropped_items(links, span.dropped_links),
             span.kind,
@@ -55,4 +71,4 @@ class Copier:
 
 @lru_cache(64)
 def _in_project(resource: Resource, project: str) -> Resource:
-    return resource.merge(Resource({ResourceAttributes.PROJECT_NAME: project}))
+    return resource.merge(Resource({_PROJECT: project}))

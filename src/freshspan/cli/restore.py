@@ -12,7 +12,7 @@ from freshspan.cli.arguments import reads_spans
 from freshspan.cli.copies import Copier
 from freshspan.cli.incomplete import Incomplete
 from freshspan.cli.inputs import Inputs
-from freshspan.cli.output import echo, name_of, open_output
+from freshspan.cli.output import echo, name_of, open_output, safe
 from freshspan.cli.progress import progress
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.prompts.calls import Call
@@ -46,7 +46,9 @@ _LISTED = 10
     help="Send restored copies under new ids to this OTLP/HTTP address.",
 )
 @click.option(
-    "--send-project", metavar="NAME", help="The Phoenix project for the copies. Default: their own."
+    "--send-project",
+    metavar="NAME",
+    help="The Phoenix project for the copies. Default: that of the originals, with -restored appended.",
 )
 @reads_spans()
 def restore(
@@ -120,6 +122,8 @@ class _Job:
                     )
 
         echo(f"Sent {counted(send_spans(copies(), url), 'span')} to {shown(url)} under new ids.", err=True)
+        for name in sorted(copier.projects):
+            echo(f"In Phoenix, look in the project {safe(name, one_line=True)}.", err=True)
         for line in listed if len(listed) <= _LISTED else ():
             echo(line, err=True)
 
