@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from freshspan import _sdk, layout, metrics, oversize
-from freshspan.attributes import FRESHNESS, LAYOUT
+from freshspan.attributes import FRESHNESS, LAYOUT, MISSING
 from freshspan.call import Call
 from freshspan.codecs import Reading, find_lists
 from freshspan.frameworks import Part
@@ -105,7 +105,8 @@ class Pipeline:
 
     def _admit(self, span: ReadableSpan, place: Place) -> Call | None:
         attributes, window = _sdk.attributes_of(span), self.options.window
-        if window == "full" or FRESHNESS in attributes or LAYOUT in attributes:
+        # A layout for a span that lacks messages would pass it off as whole.
+        if window == "full" or FRESHNESS in attributes or LAYOUT in attributes or MISSING in attributes:
             return None
         kind = place.kind
         if kind is not Kind.CALL:

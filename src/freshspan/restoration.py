@@ -143,6 +143,12 @@ def is_history_span(span: ReadableSpan) -> bool:
     return span.name == HISTORY_SPAN and LEDGER in _sdk.attributes_of(span)
 
 
+def is_beyond_restoring(span: ReadableSpan) -> bool:
+    """Whether the span says that it lacks messages, and has nothing left by which to find them."""
+    attributes = _sdk.attributes_of(span)
+    return attributes.keys().isdisjoint(BOOKKEEPING) and bool(_without_bookkeeping(span, attributes).missing)
+
+
 class _Opened(NamedTuple):
     """A bounded span, with each list matched against its layout."""
 

@@ -4,10 +4,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from freshspan import restore
+from freshspan.attributes import BOOKKEEPING
 from freshspan.cli import main
 from freshspan.sources.files import read_spans
 from support.chat import dialogue
 from support.replay import CAPTURES
+from support.rig import Rig, edited
 from support.stored import contents, conversation, saved, span
 
 SPANS = conversation([dialogue(turns, padding=200) for turns in range(1, 7)])
@@ -93,3 +96,18 @@ def test_a_broken_line_is_named_and_the_old_output_stays(stock, out, tmp_path):
     assert "stock.jsonl, line 2" in result.stderr
     assert out.read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("damage", ["partly restored", "bookkeeping removed"])
+def test_a_prompt_that_lacks_messages_is_still_flagged_afterwards(damage, out, tmp_path):
+    rig = Rig()
+    for turn in range(1, 6):
+        rig.call(dialogue(turn), session="s")
+    if damage == "partly restored":
+        spans = restore([*rig.spans[:2], *rig.spans[3:]], partial=True)
+    else:
+        spans = [edited(each, lambda held: [held.pop(key) for key in BOOKKEEPING]) for each in rig.spans]
+    assert run("bound", saved(spans, tmp_path / "in.jsonl"), "-o", out).exit_code == 0
+    again = restore(read_spans(out), partial=True)
+    assert contents(again) == contents(restore(spans, partial=True))
+    assert again[-1].attributes["freshspan.missing"] == (2 if damage == "partly restored" else 7)

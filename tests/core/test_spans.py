@@ -96,3 +96,9 @@ def test_nothing_in_the_notes_depends_on_content():
             attributes = rig.call(dialogue(turn, topic), tools=[tool(topic)]).attributes
         layouts.append(decode(attributes["freshspan.layout"], attributes["freshspan.ledger"]))
     assert layouts[0] == layouts[1]
+
+
+def test_a_partly_restored_span_is_not_bounded_again():
+    rig, flagged = Rig(), llm_attributes(dialogue(3)) | {"freshspan.missing": 2}
+    rig.emit(flagged)
+    assert dict(rig.spans[0].attributes) == flagged

@@ -20,6 +20,7 @@ from freshspan.analysis.spool import Entry, Spool, marks_of
 from freshspan.kinds import Facts, facts_of
 from freshspan.options import Options
 from freshspan.pipeline import Pipeline
+from freshspan.restoration import is_beyond_restoring
 
 
 class Played(NamedTuple):
@@ -111,12 +112,14 @@ class _Replay:
         del self._open[node.entry.id]
         if node.parent:
             node.parent.children_left -= 1
+        # Bounded, a span that lacks messages would restore as if it were whole.
+        played = node.stand_in if is_beyond_restoring(span) else span
         exported = []
         for pipeline in self._pipelines:
             self._collector.spans = []
-            pipeline.on_end(span)
-            pipeline.export([span])
-            exported.append(self._collector.spans)
+            pipeline.on_end(played)
+            pipeline.export([played])
+            exported.append(self._collector.spans if played is span else [span])
         return Played(node.entry, span, node.has_session, exported)
 
 
