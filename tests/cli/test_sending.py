@@ -108,3 +108,13 @@ def test_a_key_that_was_pasted_badly_is_named_and_not_shown(key, monkeypatch):
 
     assert "the key has a character" in failure.value.message
     assert "sec" not in failure.value.message
+
+
+@pytest.mark.parametrize("variable", ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"])
+def test_a_malformed_header_is_not_logged(variable, monkeypatch, caplog):
+    monkeypatch.setenv(variable, "Authorization: Bearer secret")
+    with answering(401) as (url, _), pytest.raises(click.ClickException) as failure:
+        send_spans(spans(), f"{url}/v1/traces")
+
+    assert "authorization=Bearer%20KEY" in failure.value.message
+    assert "secret" not in failure.value.message + caplog.text

@@ -46,7 +46,7 @@ def send_spans(spans: Iterable[ReadableSpan], url: str) -> int:
     session, sent = _WatchedSession(), 0
     if key := _phoenix_key(url):
         session.headers["Authorization"] = f"Bearer {key}"
-    with _silenced("opentelemetry.exporter"), session:
+    with _silenced("opentelemetry"), session:
         exporter = OTLPSpanExporter(endpoint=url, session=session)
         for request in _requests(spans):
             with suppress(_Failed):
@@ -127,7 +127,7 @@ def _reply_problem(response: requests.Response) -> str | None:
 
 @contextmanager
 def _silenced(name: str) -> Iterator[None]:
-    """The exporter's log lines may hold the whole address, and the cause is reported once anyway."""
+    """The SDK's log lines may hold the whole address or a header, and the cause is reported anyway."""
     logger = logging.getLogger(name)
     level = logger.level
     logger.setLevel(logging.CRITICAL)
