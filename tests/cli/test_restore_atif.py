@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -220,3 +221,53 @@ def test_a_directory_gets_a_file_for_each_trajectory_and_image(tmp_path):
     messages.remove("other")
     ((part,),) = messages
     assert (part["type"], (tmp_path / "d" / part["source"]["path"]).read_bytes()) == ("image", b"PNG")
+
+
+@pytest.mark.parametrize("reply", [lambda name: assistant(f"hello {name}"), calls])
+@pytest.mark.parametrize("first_call_is_lost", [False, True])
+def test_strangers_who_got_other_replies_to_the_same_opening_stay_apart(atif, reply, first_call_is_lost):
+    rig = Rig()
+    histories = {name: exchange(rig, [user("hi")], reply(name)) for name in ("ann", "bob")}
+    for turn in "12":
+        for name, history in histories.items():
+            histories[name] = exchange(rig, [*history, user(f"{name}{turn}?")], assistant(f"{name}{turn}"))
+    found = atif(rig.stock.delivered[first_call_is_lost:])
+    assert len(found) == 2
+    for trajectory in found:
+        told = [[step["message"], step.get("tool_calls")] for step in trajectory["steps"]]
+        assert len(told) == 6
+        assert ("ann" in str(told)) != ("bob" in str(told))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_anonymous_conversations_in_any_interleaving_come_out_as_they_went(atif, seed):
+    rig, chance, histories = Rig(), random.Random(seed), {name: [system("S")] for name in "abcde"}
+    for number, name in enumerate(chance.choices("abcde", k=25)):
+        question = user(chance.choice(["hi", "yes"]))
+        histories[name] = exchange(rig, [*histories[name], question], assistant(f"{name}{number:02}"))
+    wanted = [[each["content"] for each in history] for history in histories.values() if history[1:]]
+    assert sorted(map(script, atif(rig.spans))) == sorted(wanted)
+
+
+def test_a_reply_that_comes_back_joined_to_its_prefill_is_no_new_step(atif):
+    rig, history = Rig(), []
+    for turn in "123":
+        history.append(user(f"q{turn}"))
+        exchange(rig, [*history, assistant("{")], assistant(f"a{turn}"), session="s")
+        history.append(assistant(f"{{a{turn}"))
+    (trajectory,) = atif(rig.spans)
+    assert script(trajectory) == [text for turn in "123" for text in (f"q{turn}", "{", f"a{turn}")]
+
+
+def test_a_dropped_message_counts_although_another_says_the_same(atif):
+    rig, history = Rig(), []
+    for turn in range(5):
+        history = exchange(rig, [*history[-4:], user("yes")], assistant(f"a{turn}"), session="s")
+    assert atif(rig.spans)[0]["steps"][-1]["extra"]["dropped_from_context"] == 2
+
+
+def test_a_gap_after_the_first_question_does_not_split_an_anonymous_conversation(atif):
+    rig, history = Rig(), []
+    for turn in "123":
+        history = exchange(rig, [*history, user(f"q{turn}")], assistant(f"a{turn}"))
+    assert list(map(script, atif(rig.spans[::2], exit_code=1))) == [["q1", "a1", "q3", "a3"]]

@@ -7,7 +7,7 @@ from freshspan.layout import Layout, ListLayout
 from freshspan.sources.files import read_spans
 from support.chat import assistant, calls, dialogue, result, system, tool, user
 from support.replay import CAPTURES
-from support.restoring import STACKS, captured, id_of, in_file, model_calls, run
+from support.restoring import STACKS, captured, exchange, id_of, in_file, model_calls, run
 from support.rig import Rig, edited
 
 
@@ -123,7 +123,7 @@ def test_diff_finds_the_previous_call_among_strangers(show):
     rig = Rig()
     for turn in (1, 2, 3):
         for topic in "ab":
-            rig.call(dialogue(turn, topic))
+            exchange(rig, dialogue(turn, topic), assistant(f"{topic}a{turn}"))
     stock = rig.stock.delivered
     assert f"changes since span {id_of(stock[2])}" in show(stock[4], stock, "--diff").stdout
     assert "no earlier call" in show(stock[1], stock, "--diff").stdout

@@ -1,6 +1,6 @@
 """Tell which calls are one conversation, from their messages. Stock spans have nothing else to go by."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -33,7 +33,8 @@ class Thread:
     ledger: str | None = None
     history: Sequence[int] = ()
     reply: int | None = None
-    reply_text: str = ""
+    #: That reply in full, to know it again once it has been reworded.
+    said: Message | None = None
     #: The latest call's instructions, history and reply.
     context: set[int] = field(default_factory=set)
     #: Its last few replies, except those that their prompts already held, as a few-shot example may.
@@ -83,7 +84,7 @@ class Threads:
         if rank:
             step = Step.CONTINUES if rank.continues and not seen.summarises(thread) else Step.COMPACTS
 
-        link = _link(thread, step, marks, messages, seen.present)
+        link = _link(thread, step, marks, messages)
         thread.successor = Thread(place, setups=set(thread.setups)) if step is Step.COMPACTS else None
         link = link._replace(thread=thread.successor or thread)
         self._advance(link.thread, seen, marks)
@@ -94,7 +95,7 @@ class Threads:
         thread.place, thread.ledger = seen.place, call.restored.ledger
         thread.latest = key_of(call.restored.span)
         thread.history, thread.reply = seen.history, mark(reply) if reply else None
-        thread.reply_text = reply.text if reply else ""
+        thread.said = reply
         # What an incomplete call lacks is probably still in its history.
         thread.context = {*marks, *(thread.context if call.problem else ())}
         thread.setups.add(seen.setup)
@@ -129,30 +130,35 @@ class _Seen(NamedTuple):
 
     def rank(self, thread: Thread) -> _Rank | None:
         shared = sum(each in self.present for each in thread.history)
+        has_reply = thread.reply in self.present
         follows_last = any(each in thread.history[-1:] for each in self.history[:-1])
         answered = not self.present.isdisjoint(thread.own_replies)
         # With neither a session nor an agent in common, strangers may share all but the last messages.
         same_owner = bool(
             self.place.scope.session or (self.place.agent and self.place.agent == thread.place.agent)
         )
+        if not (same_owner or answered or self.call.problem) and self._has_another_reply(thread):
+            return None
         if 2 * shared >= len(thread.history) and ((same_owner and shared) or follows_last or answered):
-            return _Rank(True, follows_last, shared)
+            return _Rank(True, follows_last, shared + has_reply)
         same_setup = self.setup in thread.setups
         if same_owner and same_setup and answered and len(self.history) > len(thread.history):
             # Some frameworks reword a question once it is history.
-            return _Rank(True, follows_last, shared)
+            return _Rank(True, follows_last, shared + has_reply)
         if self.call.problem:
             # What it shares may be just what it lacks.
             same_ledger = thread.ledger is not None and self.call.restored.ledger == thread.ledger
             continues = same_ledger or answered or (same_owner and same_setup)
-            return _Rank(True, follows_last, shared) if continues else None
+            return _Rank(True, follows_last, shared + has_reply) if continues else None
         if thread.successor or not same_setup:
             return None
         has_setup = self.setup != hash(())
         shrank = (
             same_owner and len(self.history) < len(thread.history) and (has_setup or self._quotes(thread))
         )
-        return _Rank(False, follows_last, shared) if shrank or (answered and follows_last) else None
+        return (
+            _Rank(False, follows_last, shared + has_reply) if shrank or (answered and follows_last) else None
+        )
 
     def summarises(self, thread: Thread) -> bool:
         """Whether the history got shorter, with something new before messages that it kept."""
@@ -164,12 +170,27 @@ class _Seen(NamedTuple):
 
     def _quotes(self, thread: Thread) -> bool:
         """Whether the thread's last reply, which may have been a summary, is inside one of the messages."""
-        return bool(thread.reply_text) and any(thread.reply_text in each.text for each in self.messages)
+        text = thread.said.text if thread.said else ""
+        return bool(text) and any(text in each.text for each in self.messages)
+
+    def _has_another_reply(self, thread: Thread) -> bool:
+        """Whether the thread's last message got some other reply here, as it would for a stranger."""
+        spoken = (each for each in self.messages if not each.is_instruction)
+        last = thread.history[-1:]
+        replies = [b for a, b in pairwise(spoken) if b.role == "assistant" and mark(a) in last]
+        return bool(replies and (said := thread.said) and not any(_resembles(said, r) for r in replies))
 
 
-def _link(
-    thread: Thread, step: Step, marks: list[int], messages: Sequence[Message], present: set[int]
-) -> Link:
+def _resembles(one: Message, other: Message) -> bool:
+    """Whether these may be one reply. Applications trim it, add to it, or write its JSON anew."""
+    ids = [{call.id for call in each.tool_calls if call.id} for each in (one, other)]
+    if all(ids):
+        return not ids[0].isdisjoint(ids[1])
+    shorter, longer = sorted(("".join(filter(str.isalnum, each.text)) for each in (one, other)), key=len)
+    return shorter in longer
+
+
+def _link(thread: Thread, step: Step, marks: list[int], messages: Sequence[Message]) -> Link:
     known = [each in thread.context for each in marks]
     resumes = _resumes(thread, marks, messages)
     if resumes is not None:
@@ -178,7 +199,7 @@ def _link(
             known[index] = known[index] and messages[index].is_instruction
         if marks[resumes : resumes + 1] == [thread.reply]:
             known[resumes] = True
-    dropped = sum(each not in present for each in thread.history)
+    dropped = (Counter(thread.history) - Counter(marks[:resumes])).total()
     return Link(thread, step, thread.latest, known, resumes, dropped)
 
 
@@ -190,7 +211,13 @@ def _resumes(thread: Thread, marks: list[int], messages: Sequence[Message]) -> i
     for index in reversed(spoken):
         if marks[index] == thread.reply and thread.reply in thread.own_replies:
             return index
-    pairs = reversed(list(pairwise(spoken)))
-    return next(
-        (b for a, b in pairs if marks[a] in thread.history[-1:] and messages[b].role == "assistant"), None
-    )
+    replies = [(a, b) for a, b in reversed(list(pairwise(spoken))) if messages[b].role == "assistant"]
+    for before, index in replies:
+        if marks[before] in thread.history[-1:]:
+            return index
+    # After a prefill, the reply comes back joined to what was the last message.
+    for before, index in replies:
+        is_new = marks[before] in thread.history[-2:-1] and marks[index] not in thread.context
+        if is_new and thread.said and _resembles(thread.said, messages[index]):
+            return index
+    return None
