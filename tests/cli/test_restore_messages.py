@@ -139,3 +139,18 @@ def test_no_model_call_is_an_error_and_no_file(tmp_path):
     )
     assert result.exit_code == 1 and "found no model call" in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_selected_call_gets_the_history_that_the_provider_holds(lines):
+    spans = captured("openai-responses-previous-id")[0]
+    last = lines(spans)[-1]
+    assert lines(spans, "--span", last["metadata"]["span_id"]) == [last]
+
+
+def test_a_prompt_that_cannot_be_read_is_flagged_and_not_passed_over(lines):
+    rig = Rig()
+    rig.call(dialogue(1))
+    rig.call([user("half an emoji: \ud83d")])
+    whole, unreadable = lines(rig.spans, exit_code=1)
+    assert "incomplete" not in whole
+    assert "cannot be read" in unreadable["incomplete"]

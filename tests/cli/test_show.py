@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from freshspan import layout
+from freshspan import layout, restore
 from freshspan.layout import Layout, ListLayout
 from freshspan.sources.files import read_spans
 from support.chat import assistant, calls, dialogue, result, system, tool, user
@@ -177,3 +177,19 @@ def test_spans_with_no_prompt_get_a_plain_message(show):
     assert "records no prompt" in show(hidden, rig.spans).stderr
     assert f"found no span {id_of(hidden)}" in show(hidden, [chain]).stderr
     assert show(hidden, rig.spans, "--diff", "--json").exit_code == 2
+
+
+def test_a_gap_whose_place_is_unknown_gets_no_numbers(show):
+    spans = conversation(5).spans
+    partial = restore([*spans[:2], *spans[3:]], partial=True)
+    shown = show(spans[-1], partial)
+    assert shown.exit_code == 1
+    assert shown.stdout.startswith("10 messages, 8 on this span, INCOMPLETE (2 missing)\n")
+    assert "the place of the gap is not recorded" in shown.stdout
+    assert headings(shown.stdout)[:3] == ["[1] system", "[2] user", "[3] assistant"]
+    assert "MISSING" not in shown.stdout
+
+
+def test_diff_takes_a_request_as_adding_to_the_history_that_the_provider_holds(show):
+    spans = captured("openai-responses-previous-id")[0]
+    assert headings(show(model_calls(spans)[1], spans, "--diff").stdout) == ["+ [1] tool", "[reply]"]

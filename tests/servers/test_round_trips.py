@@ -262,3 +262,17 @@ def test_sent_copies_leave_the_project_and_the_session_of_the_originals_as_they_
     copies.wait_for(1)
     assert phoenix.ask(totals) == before
     assert copies.ask(totals)["sessions"]["edges"] == [{"node": {"sessionId": copies.name, "numTraces": 1}}]
+
+
+def test_a_selected_call_gets_the_history_that_the_provider_holds(backend):
+    rig = backend.rig()
+    for turn in (1, 2, 3):
+        request = {"input": f"q{turn}", **({"previous_response_id": f"r{turn - 1}"} if turn > 1 else {})}
+        reply = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "a"}]}
+        attributes = {"openinference.span.kind": "LLM", "session.id": "s", "input.value": json.dumps(request)}
+        response = {"id": f"r{turn}", "object": "response", "output": [reply]}
+        last = rig.emit(attributes | {"output.value": json.dumps(response)})
+    backend.send(rig.spans)
+    line = command("restore", *backend.arguments, "--span", hex_id(last), "--format", "messages", "-o", "-")
+    texts = [each["content"] for each in json.loads(line.stdout)["messages"]]
+    assert texts == ["q1", "a", "q2", "a", "q3", "a"]

@@ -7,13 +7,14 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import IO, cast
 
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.cli.progress import progress
 from freshspan.sources import files, write_spans
-from freshspan.sources.selection import Picked, Selection, ids_of, session_of
+from freshspan.sources.selection import Picked, Selection, distinct, ids_of, sessions_of
 from freshspan.sources.server import Server
 
 
@@ -44,13 +45,18 @@ class Inputs:
     def __iter__(self) -> Iterator[ReadableSpan]:
         return filter(self._pick().needs, self._read()) if self._selection else self._read()
 
-    def around(self, span: ReadableSpan) -> Iterator[ReadableSpan]:
-        """Where the calls before this one are: all of the files, or on a server its session or trace."""
+    def around(self, spans: Sequence[ReadableSpan]) -> Iterator[ReadableSpan]:
+        """Where the calls before these are: all of the files, or on a server their traces and sessions."""
         if self._server is None:
             return self._read()
-        trace = list(self._server.stored(Selection(trace_ids=frozenset([span.context.trace_id]))))
-        session = session_of(span, trace)
-        return iter(trace) if session is None else self._server.stored(Selection.of(session=session))
+        trace_ids = frozenset(span.context.trace_id for span in spans)
+        traces = list(self._server.stored(Selection(trace_ids=trace_ids)))
+        sessions = sessions_of(spans, traces)
+        return distinct(chain(traces, self._server.stored(Selection(sessions=sessions)) if sessions else ()))
+
+    @property
+    def has_selection(self) -> bool:
+        return bool(self._selection)
 
     def _pick(self) -> Picked:
         if self._picked is None:

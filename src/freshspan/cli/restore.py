@@ -1,8 +1,9 @@
 """`freshspan restore`: write bounded spans out whole, or send them again."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 
 import click
 from opentelemetry.sdk.trace import ReadableSpan
@@ -17,7 +18,7 @@ from freshspan.cli.progress import progress
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.spans import is_model_call
+from freshspan.prompts.spans import is_model_call, read_prompt
 from freshspan.prompts.wording import counted
 from freshspan.restoration import Archive, is_history_span
 from freshspan.sources import SourceError
@@ -100,8 +101,9 @@ class _Job:
     def write_calls(self, output: str, form: str, reply_apart: bool) -> None:
         with datasets.opened(output, self._inputs.paths, takes_directory=form == "atif") as target:
             spans = list(self._inputs)
-            catalog = Catalog(spans)
-            calls = self._calls(catalog, list(filter(self._inputs.is_selected, spans)))
+            wanted = list(filter(self._inputs.is_selected, spans))
+            catalog = Catalog(chain(spans, self._earlier_responses(wanted)))
+            calls = self._calls(catalog, wanted)
             if form == "atif":
                 summary = datasets.write_atif(calls, catalog.tree, target)
             else:
@@ -146,6 +148,12 @@ class _Job:
             if restored.missing:
                 self.incomplete.add(restored, restored.describe())
             yield restored.span
+
+    def _earlier_responses(self, wanted: list[ReadableSpan]) -> Iterable[ReadableSpan]:
+        """A history that the provider holds is on spans of other ledgers, which a selection leaves out."""
+        calls = filter(is_model_call, wanted) if self._inputs.has_selection else ()
+        continuing = [span for span in calls if read_prompt(span).previous_response_id]
+        return self._inputs.around(continuing) if continuing else ()
 
     def _calls(self, catalog: Catalog, wanted: list[ReadableSpan]) -> Iterator[Call]:
         done = 0

@@ -99,7 +99,7 @@ def _previous(call: Call, catalog: Catalog, inputs: Inputs) -> Call | None:
     if earlier := [each for each in in_ledger if each < number]:
         return catalog.read(in_ledger[max(earlier)])
     span = call.restored.span
-    return Catalog(inputs.around(span)).previous(span) if is_model_call(span) else None
+    return Catalog(inputs.around([span])).previous(span) if is_model_call(span) else None
 
 
 def _print(lines: Iterable[Line]) -> None:

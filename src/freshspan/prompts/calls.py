@@ -8,7 +8,7 @@ from typing import Any
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan import _sdk
-from freshspan.attributes import OMITTED
+from freshspan.attributes import BOOKKEEPING, FRESHNESS, OMITTED
 from freshspan.codecs import events, flat
 from freshspan.layout import Address
 from freshspan.prompts.model import Prompt, leading_instructions
@@ -25,6 +25,8 @@ class Call:
     gaps: Mapping[int, int] = field(default_factory=dict)
     #: Why the prompt is incomplete, if it is. It holds no content.
     problem: str = ""
+    #: How many messages are missing from places that nothing records.
+    unplaced: int = 0
 
     @property
     def span_id(self) -> str:
@@ -44,11 +46,6 @@ class Call:
             number += 1 + self.gaps.get(index, 0)
             numbers.append(number)
         return numbers
-
-    @property
-    def knows_its_gaps(self) -> bool:
-        """Without a layout, all that is missing is taken to follow the leading instructions."""
-        return self.prompt.address in self.restored.lists
 
     @property
     def carried(self) -> set[int]:
@@ -72,13 +69,17 @@ def restore_call(stored: ReadableSpan, archive: Archive) -> Call:
 
     prompt = read_prompt(restored.span, lacks)
     if not restored.missing:
-        return Call(restored, prompt, {}, _cut_by_limits(restored, prompt))
+        return Call(restored, prompt, {}, _cut_by_limits(restored, prompt) or prompt.unreadable)
     state = restored.lists.get(prompt.address) if prompt.address else None
     if state is None:
-        opening = len(leading_instructions(prompt.messages))
+        attributes = _sdk.attributes_of(stored)
+        if attributes.keys() & BOOKKEEPING == {FRESHNESS, OMITTED}:
+            # The lossy window records no layout, and always cuts after the instructions.
+            opening = len(leading_instructions(prompt.messages))
+            return Call(restored, prompt, {opening: restored.missing}, restored.reason)
         # A damaged span counts as missing one, even if it says that it omitted nothing.
-        omits = count_of(_sdk.attributes_of(stored).get(OMITTED)) != 0
-        return Call(restored, prompt, {opening: restored.missing} if omits else {}, restored.reason)
+        omits = count_of(attributes.get(OMITTED)) != 0
+        return Call(restored, prompt, {}, restored.reason, restored.missing if omits else 0)
     gaps, earlier = Counter[int](), 0
     for run in state.gaps.runs:
         gaps[run.start - earlier] += len(run)

@@ -71,7 +71,8 @@ class Catalog:
         for earlier in reversed(chain.values()):
             held += filter(None, (*earlier.prompt.messages, earlier.prompt.reply))
         prompt = replace(call.prompt, messages=(*held, *call.prompt.messages))
-        return Call(call.restored, prompt, {len(held) + at: n for at, n in call.gaps.items()}, problem)
+        gaps = {len(held) + at: count for at, count in call.gaps.items()}
+        return replace(call, prompt=prompt, gaps=gaps, problem=problem)
 
 
 def _only_prepares(call: Call) -> bool:

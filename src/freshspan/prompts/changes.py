@@ -50,7 +50,8 @@ def _settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Line]:
 
 
 def _history(before: Call, after: Call) -> Iterator[Line]:
-    old, new = before.prompt.messages, after.prompt.messages
+    # Where the provider holds the history, a request only adds to it.
+    old, new = () if after.prompt.previous_response_id else before.prompt.messages, after.prompt.messages
     old_numbers, numbers = before.numbers, after.numbers
     gaps = dict(after.gaps)
 

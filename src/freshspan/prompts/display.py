@@ -26,7 +26,7 @@ def number_range(first: int, last: int) -> str:
 
 def header(call: Call) -> Iterator[Line]:
     prompt, restored = call.prompt, call.restored
-    missing = sum(call.gaps.values())
+    missing = sum(call.gaps.values()) + call.unplaced
     state = (
         "complete" if not call.problem else f"INCOMPLETE ({missing:,} missing)" if missing else "INCOMPLETE"
     )
@@ -52,8 +52,9 @@ def header(call: Call) -> Iterator[Line]:
     if prompt.previous_response_id:
         yield Line(f"continues {prompt.previous_response_id}, whose history the provider holds", "quiet")
     if call.problem:
-        unplaced = call.gaps and not call.knows_its_gaps
-        yield Line(call.problem + ("; the place of the gap is not recorded" if unplaced else ""), "warning")
+        yield Line(call.problem, "warning")
+    if call.unplaced:
+        yield Line("the place of the gap is not recorded, so the numbers below do not show it", "warning")
 
 
 def whole_prompt(call: Call) -> Iterator[Line]:

@@ -147,3 +147,5 @@ class Prompt:
     response_id: str = ""
     #: Set if the provider holds the earlier history, and `messages` only add to it.
     previous_response_id: str = ""
+    #: Why there are no `messages`, if the span has a history that cannot be read. It holds no content.
+    unreadable: str = ""

@@ -60,6 +60,7 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
 
     if not history and kind is Kind.CALL:
         messages = _lone_prompt(attributes, request)
+    causes = (f"its {name} cannot be read, because {cause}" for name, cause in reading.unreadable.items())
     instructions: Sequence[Message] = ()
     if not (
         history and history.address.codec == flat.CODEC and history.outline.roles[0] == roles.INSTRUCTION
@@ -76,6 +77,7 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
         address=history.address if history else None,
         response_id=word(attributes, "gen_ai.response.id") or word(response, "id", "response_id"),
         previous_response_id=word(request, "previous_response_id") or word(settings, "previous_response_id"),
+        unreadable="" if messages else next(causes, ""),
     )
 
 

@@ -1,6 +1,6 @@
 """Which spans a user asked for, and which others it takes to restore them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -103,9 +103,10 @@ class Selection:
         return picked
 
 
-def session_of(span: ReadableSpan, spans: Iterable[ReadableSpan]) -> str | None:
-    """The span's own session, else that of its nearest ancestor among `spans`."""
-    return _inherited_session(ids_of(span), {ids_of(each): _kin(each) for each in (*spans, span)})
+def sessions_of(spans: Sequence[ReadableSpan], others: Iterable[ReadableSpan]) -> frozenset[str]:
+    """Each span's own session, else that of its nearest ancestor among `others`."""
+    family = {ids_of(each): _kin(each) for each in (*others, *spans)}
+    return frozenset(filter(None, (_inherited_session(ids_of(span), family) for span in spans)))
 
 
 def _kin(span: ReadableSpan) -> tuple[int, str | None]:
