@@ -130,35 +130,38 @@ class _Seen(NamedTuple):
 
     def rank(self, thread: Thread) -> _Rank | None:
         shared = sum(each in self.present for each in thread.history)
-        has_reply = thread.reply in self.present
         follows_last = any(each in thread.history[-1:] for each in self.history[:-1])
+        step = self._step_from(thread, shared, follows_last)
+        if step is Step.OPENS:
+            return None
+        return _Rank(step is Step.CONTINUES, follows_last, shared + (thread.reply in self.present))
+
+    def _step_from(self, thread: Thread, shared: int, follows_last: bool) -> Step:
+        """How this call would stand to the thread, were there no other."""
         answered = not self.present.isdisjoint(thread.own_replies)
         # With neither a session nor an agent in common, strangers may share all but the last messages.
         same_owner = bool(
             self.place.scope.session or (self.place.agent and self.place.agent == thread.place.agent)
         )
         if not (same_owner or answered or self.call.problem) and self._has_another_reply(thread):
-            return None
+            return Step.OPENS
         if 2 * shared >= len(thread.history) and ((same_owner and shared) or follows_last or answered):
-            return _Rank(True, follows_last, shared + has_reply)
+            return Step.CONTINUES
         same_setup = self.setup in thread.setups
         if same_owner and same_setup and answered and len(self.history) > len(thread.history):
             # Some frameworks reword a question once it is history.
-            return _Rank(True, follows_last, shared + has_reply)
+            return Step.CONTINUES
         if self.call.problem:
             # What it shares may be just what it lacks.
             same_ledger = thread.ledger is not None and self.call.restored.ledger == thread.ledger
-            continues = same_ledger or answered or (same_owner and same_setup)
-            return _Rank(True, follows_last, shared + has_reply) if continues else None
+            return Step.CONTINUES if same_ledger or answered or (same_owner and same_setup) else Step.OPENS
         if thread.successor or not same_setup:
-            return None
+            return Step.OPENS
         has_setup = self.setup != hash(())
         shrank = (
             same_owner and len(self.history) < len(thread.history) and (has_setup or self._quotes(thread))
         )
-        return (
-            _Rank(False, follows_last, shared + has_reply) if shrank or (answered and follows_last) else None
-        )
+        return Step.COMPACTS if shrank or (answered and follows_last) else Step.OPENS
 
     def summarises(self, thread: Thread) -> bool:
         """Whether the history got shorter, with something new before messages that it kept."""
