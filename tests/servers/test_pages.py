@@ -11,7 +11,7 @@ import pytest
 
 from freshspan import restore
 from freshspan.sources import read_spans
-from support.backends import RealJaeger, RealPhoenix, address, browser_page, hex_id
+from support.backends import OldJaeger, RealJaeger, RealPhoenix, browser_page, hex_id
 from support.chat import assistant, flat, flat_messages, llm_attributes, raw_messages, system, user
 from support.providers import Provider
 
@@ -100,7 +100,7 @@ def test_phoenixs_downloads_restore(page, tmp_path):
 
 
 def test_jaeger_shows_the_current_turn_and_its_download_restores(page, tmp_path):
-    jaeger = RealJaeger()
+    jaeger = OldJaeger()
     rig = converse(jaeger)
     page.goto(f"{jaeger.url}/trace/{rig.spans[0].context.trace_id:032x}")
     page.locator(".span-name").last.click()
@@ -150,8 +150,7 @@ def test_the_phoenix_page():
 def test_the_jaeger_page():
     jaeger = RealJaeger()
     script, expected = script_of("jaeger.md", jaeger)
-    script = script.replace("otlp.proto.http.trace_exporter", "zipkin.json").replace("OTLPSpan", "Zipkin")
-    settings = {"OTEL_EXPORTER_ZIPKIN_ENDPOINT": address("TEST_ZIPKIN_URL"), "OTEL_SERVICE_NAME": jaeger.name}
+    settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": jaeger.otlp_url, "OTEL_SERVICE_NAME": jaeger.name}
     assert (
         run_python("-c", script, PYTHONPATH=str(ROOT / "tests"), JAEGER_UI=jaeger.url, **settings) == expected
     )

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 import requests
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcSpanExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
@@ -18,10 +19,7 @@ from opentelemetry.trace import SpanContext
 
 from freshspan.sources import Jaeger, Phoenix
 from support.rig import Rig
-
-
-def address(variable):
-    return os.environ.get(variable) or pytest.fail("run these tests as: scripts/servers pytest -m servers")
+from support.servers import setting
 
 
 def wait_until(condition, what):
@@ -57,7 +55,7 @@ class Backend:
 class RealPhoenix(Backend):
     def __init__(self, name=None):
         super().__init__(name)
-        self.url = address("TEST_PHOENIX_URL")
+        self.url = self.otlp_url = setting("TEST_PHOENIX_URL")
         self.source = Phoenix(self.url, self.name)
         self.arguments = ["--phoenix", self.url, "--project", self.name]
 
@@ -93,22 +91,46 @@ class RealPhoenix(Backend):
 
 
 class RealJaeger(Backend):
+    """Jaeger 2, by OTLP/HTTP."""
+
+    url_variable = "TEST_JAEGER_URL"
+
     def __init__(self, name=None):
         super().__init__(name)
-        self.url = address("TEST_JAEGER_URL")
+        self.url = setting(self.url_variable)
         self.source = Jaeger(self.url, self.name)
         self.arguments = ["--jaeger", self.url, "--service", self.name]
 
-    def exporter(self):
-        from opentelemetry.exporter.zipkin.json import ZipkinExporter
+    @property
+    def otlp_url(self):
+        return setting("TEST_JAEGER_OTLP_URL")
 
-        return ZipkinExporter(endpoint=address("TEST_ZIPKIN_URL"))
+    def exporter(self):
+        return OTLPSpanExporter(endpoint=f"{self.otlp_url}/v1/traces")
 
     def search(self):
         return requests.get(f"{self.url}/api/traces", {"service": self.name, "limit": 10_000}, timeout=60)
 
     def count(self):
         return sum(len(trace["spans"]) for trace in self.search().json()["data"] or ())
+
+
+class GrpcJaeger(RealJaeger):
+    """Jaeger 2, by OTLP/gRPC."""
+
+    def exporter(self):
+        return GrpcSpanExporter(endpoint=setting("TEST_JAEGER_GRPC"), insecure=True)
+
+
+class OldJaeger(RealJaeger):
+    """Jaeger 1.31, for its UI. It takes Zipkin's format, in which every value is a string."""
+
+    url_variable = "TEST_OLD_JAEGER_URL"
+
+    def exporter(self):
+        from opentelemetry.exporter.zipkin.json import ZipkinExporter
+
+        return ZipkinExporter(endpoint=setting("TEST_ZIPKIN_URL"))
 
 
 def twin(span, resource):

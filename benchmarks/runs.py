@@ -1,0 +1,69 @@
+"""Whole traces that a framework wrote, to be played through a tracer again."""
+
+import json
+import lzma
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan.sources import SourceError, read_spans
+
+
+class _Moment(NamedTuple):
+    """The start or the end of a span, with the attributes that it gains then."""
+
+    time: int
+    is_end: bool
+    span: ReadableSpan
+    attributes: dict[str, Any]
+
+
+class Run(NamedTuple):
+    name: str
+    path: Path
+
+    def spans(self) -> list[ReadableSpan]:
+        """As they were recorded, in the order that they ended."""
+        try:
+            if self.path.suffix != ".xz":
+                return sorted(read_spans(self.path), key=lambda span: span.end_time)
+            with tempfile.TemporaryDirectory() as folder:
+                unpacked = Path(folder, self.path.stem)
+                unpacked.write_bytes(lzma.decompress(self.path.read_bytes()))
+                return self._replace(path=unpacked).spans()
+        except (lzma.LZMAError, SourceError) as error:
+            raise click.ClickException(f"{self.path}: {error}") from None
+
+    def moments(self) -> list[_Moment]:
+        """NAME.starts.json says which attributes each span started with. Without it, that is all of them."""
+        starts_file = self.path.with_name(f"{self.name}.starts.json")
+        starts = json.loads(starts_file.read_text()) if starts_file.exists() else {}
+        moments = []
+        for span in self.spans():
+            late = dict(span.attributes)
+            keys = starts.get(f"{span.context.span_id:016x}", list(late))
+            early = {key: late.pop(key) for key in keys if key in late}
+            moments.append(_Moment(span.start_time, False, span, early))
+            moments.append(_Moment(max(span.start_time, span.end_time), True, span, late))
+        return sorted(moments, key=lambda moment: moment[:2])
+
+
+def play(moments: list[_Moment], tracer: trace.Tracer) -> None:
+    started: dict[int | None, trace.Span] = {}
+    for _, is_end, recorded, attributes in moments:
+        if is_end:
+            span = started[recorded.context.span_id]
+            span.set_attributes(attributes)
+            for event in recorded.events:
+                span.add_event(event.name, event.attributes)
+            span.end()
+        else:
+            parent = started.get(recorded.parent and recorded.parent.span_id, trace.INVALID_SPAN)
+            context = trace.set_span_in_context(parent)
+            started[recorded.context.span_id] = tracer.start_span(
+                recorded.name, context, attributes=attributes
+            )
