@@ -35,7 +35,8 @@ def test_a_live_reminder_moves_behind_the_results_and_an_expired_one_changes_not
     reminder = annotate(note, expires="turn")
     plain = assemble([user("q"), call("a", "b", "c"), answer("a"), answer("b")])
     history = [user("q"), call("a", "b", "c"), reminder, answer("a"), reminder, answer("b")]
-    assert assemble(history) == [*plain, note, note]
+    would_end_in_claudes_reply = call is uses and note["role"] == "assistant"
+    assert assemble(history) == [*plain, note, note] + [user("Continue.")] * would_end_in_claudes_reply
     assert assemble([*history, user("q2")]) == [*plain, user("q2")]
 
 

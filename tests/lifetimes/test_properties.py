@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from freshspan.lifetimes import annotate, assemble, prune
-from support.chat import assistant, calls, result, system, user
+from support.chat import assistant, calls, result, user
 from support.ordering import answers, assert_anthropic_accepts, assert_openai_accepts, uses
 
 IDS = st.lists(st.sampled_from("abc"), min_size=1, unique=True)
@@ -13,8 +13,10 @@ TAGS = st.lists(st.sampled_from(["todo", "rules", "plan"]), max_size=2)
 LIFETIMES = st.fixed_dictionaries(
     {}, optional={"expires": st.sampled_from(["step", "turn"]), "tags": TAGS, "keep_last": TAGS}
 )
-SPEECH = st.sampled_from([user, assistant, system]).map(lambda say: say("words"))
-OPENAI = SPEECH | IDS.map(lambda ids: calls(*ids)) | st.sampled_from("abc").map(result)
+# System messages move for Claude's sake, which test_claude.py covers. OpenAI's `developer` never does.
+SPEECH = st.sampled_from([user, assistant]).map(lambda say: say("words"))
+DEVELOPER = st.just({"role": "developer", "content": "words"})
+OPENAI = SPEECH | DEVELOPER | IDS.map(lambda ids: calls(*ids)) | st.sampled_from("abc").map(result)
 ANTHROPIC = SPEECH | IDS.map(lambda ids: uses(*ids)) | IDS.map(lambda ids: answers(*ids))
 
 
@@ -67,7 +69,9 @@ def test_reminders_anywhere_make_no_difference_to_the_repair(messages, data):
     reminded, note = list(history), user("reminder")
     for expires in data.draw(st.lists(st.sampled_from(["step", "turn"]), max_size=5)):
         reminded.insert(data.draw(st.integers(0, len(reminded))), annotate(note, expires=expires))
-    assert [message for message in assemble(reminded) if message != note] == assemble(history)
+    fillers = (note, user("Continue."))
+    repaired = [[m for m in assemble(each) if m not in fillers] for each in (reminded, history)]
+    assert repaired[0] == repaired[1]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, Literal, NamedTuple, get_args
 
-from freshspan.lifetimes.messages import field
+from freshspan.lifetimes.messages import field, results_of
 
 KEY: Final = "freshspan"
 
@@ -35,6 +35,13 @@ _FOREVER = Lifetime()
 def lifetime_of(message: object) -> Lifetime:
     members = field(message, KEY)
     return _FOREVER if members is None else Lifetime.from_json(members)
+
+
+def is_user_prompt(message: object) -> bool:
+    """Whether the message starts a turn: it is the user's, and neither a reminder nor a tool result."""
+    lifetime = lifetime_of(message)
+    is_reminder = lifetime.expires or lifetime.keep_last
+    return field(message, "role") == "user" and not is_reminder and not results_of(message)
 
 
 def _names(members: Mapping[str, Any], member: str) -> tuple[str, ...]:
