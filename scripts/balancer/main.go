@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/collector/confmap"
 	"go.opentelemetry.io/collector/confmap/provider/envprovider"
 	"go.opentelemetry.io/collector/confmap/provider/fileprovider"
+	"go.opentelemetry.io/collector/confmap/provider/yamlprovider"
 	"go.opentelemetry.io/collector/exporter"
 	"go.opentelemetry.io/collector/otelcol"
 	"go.opentelemetry.io/collector/receiver"
@@ -27,7 +28,9 @@ func factories() (otelcol.Factories, error) {
 }
 
 func main() {
-	providers := []confmap.ProviderFactory{envprovider.NewFactory(), fileprovider.NewFactory()}
+	providers := []confmap.ProviderFactory{
+		envprovider.NewFactory(), fileprovider.NewFactory(), yamlprovider.NewFactory(),
+	}
 	command := otelcol.NewCommand(otelcol.CollectorSettings{
 		BuildInfo: component.BuildInfo{Command: "balancer"},
 		Factories: factories,

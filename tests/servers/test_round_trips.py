@@ -7,7 +7,7 @@ from opentelemetry.trace import SpanKind, Status, StatusCode
 
 from freshspan import MissingSpansError
 from freshspan.sources import Jaeger, Phoenix, SourceError, read_spans
-from support.backends import RealJaeger, RealPhoenix, command, hex_id
+from support.backends import GrpcJaeger, RealJaeger, RealPhoenix, command, hex_id
 from support.chat import dialogue, llm_attributes, raw_messages, tool
 from support.forms import FORMS, sdk_keeps_structured_values
 from support.replay import replay
@@ -22,7 +22,7 @@ PHOENIX_ADDS = (
 )
 
 
-@pytest.fixture(params=[RealPhoenix, RealJaeger])
+@pytest.fixture(params=[RealPhoenix, RealJaeger, GrpcJaeger])
 def backend(request):
     return request.param()
 
@@ -103,8 +103,6 @@ def test_each_form_of_history(backend, name):
     form, rig = FORMS[name], backend.rig()
     if form.is_structured and not sdk_keeps_structured_values():
         pytest.skip("this SDK drops structured values")
-    if form.is_structured and isinstance(backend, RealJaeger) and "event" not in name:
-        pytest.skip("Zipkin's exporter drops structured values")
     for turn in range(1, 5):
         attributes, events = form.write(dialogue(turn, padding=40))
         rig.emit({**attributes, "session.id": "s"}, events)
