@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from benchmarks.workloads import Call, Workload
-from freshspan.restoration import Archive, is_history_span
+from freshspan.restoring import Archive, is_history_span
 
 OWN, REST = "freshspan's own", "Everything else"
 #: The parts of an export, each with how the names of its attributes begin.

@@ -14,7 +14,7 @@ from benchmarks.workloads import MODEL, Workload
 from freshspan import FreshnessSpanProcessor
 from freshspan.demo.comparison import complete_provider
 from freshspan.demo.recording import request_body, response_body
-from freshspan.options import Window
+from freshspan.engine.options import Window
 
 #: Spans in a request. Real calls take seconds, so the SDK's five-second timer sends a few at a time.
 BATCH = 8

@@ -18,7 +18,7 @@ from benchmarks.workloads import MODEL
 from freshspan import FreshnessSpanExporter
 from freshspan.demo.comparison import otlp_bytes
 from freshspan.demo.recording import flatten, request_body
-from freshspan.restoration import Archive
+from freshspan.restoring import Archive
 
 #: Each row is the median of this many calls, up to the one that it names.
 _SAMPLE = 25

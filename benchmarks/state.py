@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 import freshspan
 from benchmarks import page
 from benchmarks.meters import Discard, in_new_process, peak_bytes
-from freshspan.options import Options
+from freshspan.engine.options import Options
 
 
 def call(topic: int, first: int, last: int, session: bool = True) -> dict:
@@ -67,7 +67,7 @@ def measure(name: str) -> tuple[int, int]:
         tracer.start_span("call", attributes=attributes).end()
         if name == "sessions" and "llm.input_messages.1.message.role" in attributes:
             freshspan.mark_compaction(attributes["session.id"])
-    return peak_bytes() - before, len(processor._pipeline.store)
+    return peak_bytes() - before, len(processor._pipeline.engine.store)
 
 
 def run() -> page.Sections:

@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from freshspan import restore
-from freshspan.attributes import BOOKKEEPING
 from freshspan.cli import main
+from freshspan.layout.attributes import BOOKKEEPING
 from freshspan.sources.files import read_spans
 from support.chat import dialogue
 from support.replay import CAPTURES

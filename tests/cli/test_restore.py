@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 from opentelemetry.trace import Link, SpanContext
 
-from freshspan.frameworks import SESSION_KEYS
+from freshspan.conventions.kinds import SESSION_KEYS
 from freshspan.sources.files import read_spans
 from support.chat import dialogue, llm_attributes
 from support.receivers import http_receiver

@@ -160,8 +160,8 @@ def test_an_agent_without_a_session_is_released_once_exported():
     rig = Rig()
     with rig.agent():
         rig.call(dialogue(1))
-        assert len(rig.pipeline.store) == 1
-    assert len(rig.pipeline.store) == 0
+        assert len(rig.pipeline.engine.store) == 1
+    assert len(rig.pipeline.engine.store) == 0
 
 
 def test_the_exporter_alone_knows_sessions_but_not_agents():
@@ -172,4 +172,4 @@ def test_the_exporter_alone_knows_sessions_but_not_agents():
         with tracer.start_as_current_span("agent", attributes={"openinference.span.kind": "AGENT"}):
             tracer.start_span("call", attributes=llm_attributes(dialogue(turn), session=session)).end()
     calls = [span for span in sink.delivered if span.name == "call"]
-    assert [span.attributes["freshspan.call"] for span in calls] == [1, 2, 1, 2]
+    assert [span.attributes["freshspan.call"] for span in calls] == [1, 1, 1, 2]

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 
 from freshspan import FreshnessSpanExporter, FreshnessSpanProcessor
-from freshspan.options import Options
+from freshspan.engine.options import Options
 from support.chat import dialogue, llm_attributes
 from support.rig import Rig, Sink
 

@@ -15,8 +15,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import freshspan
 from freshspan import FreshnessSpanExporter, FreshnessSpanProcessor
-from freshspan._sdk import exporter_of
-from freshspan.instrumentation.instrumentor import FreshspanInstrumentor
+from freshspan.sdk.instrumentor import FreshspanInstrumentor
+from freshspan.sdk.private import exporter_of
 from support.chat import dialogue, llm_attributes, raw_messages
 from support.receivers import http_receiver
 from support.rig import Sink, assert_same

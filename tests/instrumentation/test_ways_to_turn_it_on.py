@@ -7,7 +7,7 @@ from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExport
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HTTPExporter
 
 import freshspan
-from freshspan.instrumentation.otlp import BoundedOTLPSpanExporter
+from freshspan.sdk.otlp import BoundedOTLPSpanExporter
 from support.chat import raw_messages
 from support.live import model_calls
 from support.processes import AUTO, run_python

@@ -14,8 +14,8 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 import freshspan
-from freshspan.ledger import Numbering
-from freshspan.outline import Outline
+from freshspan.engine.ledger import Numbering
+from freshspan.layout.outline import Outline
 from support.chat import dialogue, llm_attributes
 from support.rig import Rig, Sink, assert_same
 from support.stage import Stage
@@ -95,7 +95,7 @@ def test_threads_with_and_without_the_agents_context(with_context):
         contexts = [contextvars.copy_context() if with_context else contextvars.Context() for _ in range(8)]
         in_threads(lambda thread: contexts[thread].run(work, thread))
     assert sorted(rig.freshness) == sorted("Fss" * 8)
-    assert len(rig.pipeline.store) == (0 if with_context else 8)
+    assert len(rig.pipeline.engine.store) == (0 if with_context else 8)
     rig.assert_restores()
 
 
@@ -135,7 +135,7 @@ def test_shutdown_delivers_the_queue_and_lets_open_spans_end():
             rig.processor.shutdown()
             freshspan.mark_compaction()
     assert rig.freshness == "F" + "s" * 18
-    assert len(rig.pipeline.store) == 0
+    assert len(rig.pipeline.engine.store) == 0
     rig.assert_restores()
 
 
@@ -187,12 +187,12 @@ def test_a_forked_child_starts_empty(batched, busy):
         rig.call(dialogue(2), session="s")
         rig.provider.force_flush()
         if busy == "holding the lock":
-            with rig.pipeline.store._lock:
+            with rig.pipeline.engine.store.lock:
                 pause()
         reached.set()
 
     def child():
-        assert len(rig.pipeline.store) == 0
+        assert len(rig.pipeline.engine.store) == 0
         inherited = {span.attributes["freshspan.ledger"] for span in rig.sink.delivered}
         rig.sink.delivered.clear()
         for turn in (3, 4):

@@ -9,7 +9,8 @@ import pytest
 import freshspan
 from freshspan import layout
 from freshspan.layout import Layout, ListLayout
-from freshspan.restoration import Archive
+from freshspan.restoring import Archive
+from freshspan.sdk.spans import view
 from support.chat import dialogue, flat_messages, raw_messages
 from support.rig import Rig, assert_same, contents, edited
 
@@ -64,7 +65,7 @@ def test_a_lost_span_is_named_and_leaves_a_gap_in_later_prompts(rig):
     assert list(raised.value.missing_calls.values()) == [[range(3, 4)]]
     whole = raw_messages(rig.stock.delivered[-1])
     assert raw_messages(freshspan.restore(spans, partial=True)[-1]) == whole[:4] + whole[6:]
-    (state, *_) = Archive(spans).restore(spans[-1]).lists.values()
+    (state, *_) = Archive(map(view, spans)).restore(view(spans[-1])).lists.values()
     assert (list(state.gaps), state.carried) == ([4, 5], [0, 10, 11])
 
 

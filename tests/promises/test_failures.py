@@ -10,7 +10,6 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision, StaticSampler, TraceIdRatioBased
 
 import freshspan
-from freshspan import outbox
 from support.chat import dialogue, llm_attributes, raw_messages
 from support.rig import Rig, Sink, assert_same, wire_bytes
 from support.stage import AGENT, Stage
@@ -112,7 +111,7 @@ def test_a_batch_is_given_up_after_half_a_minute_of_failure(caplog):
     assert stage.flush() is SpanExportResult.FAILURE
     assert len(stage.sink.requests) <= 4
     assert "the rest of a batch was dropped" in caplog.text
-    assert agent.end_time and len(stage.pipeline.store) == 0
+    assert agent.end_time and len(stage.pipeline.engine.store) == 0
     assert stage.call(dialogue(3, "topic0", padding=100)) == "fresh"
     stage.assert_restores()
 
@@ -125,7 +124,7 @@ def test_a_backend_that_takes_only_a_megabyte_gets_smaller_requests(caplog):
     stage.assert_restores()
     assert "lower that option" in caplog.text
 
-    stage.now += outbox.CAUTION_SECONDS
+    stage.now += 3600
     stage.call(dialogue(10, padding=50_000), session="another")
     assert wire_bytes(stage.sink.requests[-1]) > 2**20
 
@@ -159,7 +158,13 @@ def test_a_span_that_is_recorded_but_not_sampled_is_never_referred_to():
 @pytest.mark.swallows_a_fault
 @pytest.mark.parametrize(
     "broken",
-    ["scopes.Scopes.start", "scopes.end", "places.Places.place", "store.Store.admit", "call.Call.build"],
+    [
+        "sdk.scopes.Scopes.start",
+        "sdk.scopes.end",
+        "engine.places.Places.place",
+        "engine.store.Store.admit",
+        "engine.drafting.Admitted.build",
+    ],
 )
 def test_a_fault_of_ours_costs_no_span_and_logs_no_content(broken, monkeypatch, caplog):
     rig = Rig()
@@ -176,7 +181,7 @@ def test_a_fault_of_ours_costs_no_span_and_logs_no_content(broken, monkeypatch, 
 @pytest.mark.swallows_a_fault
 def test_a_fault_in_noting_a_mark_does_not_reach_the_application(monkeypatch):
     rig = Rig()
-    monkeypatch.setattr("freshspan.places.Places.mark_span", lambda *_: 1 / 0)
+    monkeypatch.setattr("freshspan.engine.places.Places.mark_span", lambda *_: 1 / 0)
     with rig.span() as span:
         span.add_event("compaction")
         freshspan.mark_compaction()

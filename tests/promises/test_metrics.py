@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from freshspan import metrics
+from freshspan.sdk import metrics
 from support.chat import dialogue, llm_attributes
 from support.rig import Sink, wire_bytes
 from support.stage import Stage
@@ -19,7 +19,7 @@ def collect(monkeypatch):
     provider = MeterProvider([reader], shutdown_on_exit=False)
     monkeypatch.setattr(metrics, "get_meter", provider.get_meter)
     monkeypatch.setattr(metrics, "totals", metrics.Totals())
-    monkeypatch.setattr("freshspan.pipeline._live", set())
+    monkeypatch.setattr("freshspan.sdk.pipeline._live", set())
     metrics.publish.cache_clear()
 
     def collect():

@@ -9,7 +9,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 import freshspan
-from freshspan.marks import MarkTable
+from freshspan.engine.marks import MarkTable
 from support.chat import dialogue, llm_attributes, tool
 from support.stage import AGENT, Stage
 
@@ -36,7 +36,7 @@ def test_a_ledger_is_forgotten_after_an_idle_hour():
     assert stage.call(dialogue(2), session="busy") == "stale"
     stage.now += 2 * MINUTE
     stage.flush()
-    assert len(stage.pipeline.store) == 1
+    assert len(stage.pipeline.engine.store) == 1
     assert [stage.call(dialogue(3), session=name) for name in ("busy", "idle")] == ["stale", "fresh"]
     stage.assert_restores()
 
@@ -55,7 +55,7 @@ def test_the_least_recently_used_ledger_goes_first():
     for number in range(100):
         stage.call(dialogue(2), session=f"passing{number}")
         assert stage.call(dialogue(2), session="busy") == ("stale" if number else "fresh")
-    assert 2 < len(stage.pipeline.store) < 50
+    assert 2 < len(stage.pipeline.engine.store) < 50
     assert [stage.call(dialogue(3), session=name) for name in ("passing99", "passing0")] == ["stale", "fresh"]
     stage.assert_restores()
 
@@ -73,8 +73,8 @@ def test_the_cap_holds_in_the_sizes_of_the_objects_held(turns, sessions, named):
     stage = Stage(max_state_bytes=500_000)
     for number in range(sessions):
         stage.call(dialogue(turns, f"topic{number}"), session=f"s{number}" if named else None)
-    assert len(stage.pipeline.store) < sessions
-    assert 150_000 < sum(each.__sizeof__() + 16 for each in reachable(stage.pipeline.store)) < 500_000
+    assert len(stage.pipeline.engine.store) < sessions
+    assert 150_000 < sum(each.__sizeof__() + 16 for each in reachable(stage.pipeline.engine.store)) < 500_000
 
 
 def test_marks_are_capped_and_the_newest_kept():
@@ -111,7 +111,7 @@ def test_nothing_remains_of_an_agent_without_a_session():
         return len(reachable(stage.pipeline, stage.sink))
 
     assert run_agents() == run_agents()
-    assert (len(stage.pipeline.store), stage.pipeline.store.memory) == (0, 0)
+    assert (len(stage.pipeline.engine.store), stage.pipeline.engine.store.memory) == (0, 0)
 
 
 def test_an_agent_that_only_carries_state_is_released_too():
@@ -121,7 +121,7 @@ def test_an_agent_that_only_carries_state_is_released_too():
     agent.end()
     stage.flush()
     assert stage.sink.delivered[0].attributes["freshspan.freshness"] == "fresh"
-    assert len(stage.pipeline.store) == 0
+    assert len(stage.pipeline.engine.store) == 0
 
 
 @pytest.mark.parametrize("between", [0, 2])
@@ -139,7 +139,7 @@ def test_an_agent_is_released_with_a_call_that_ends_long_after_it(between):
     late.end()
     stage.flush()
     assert stage.sink.delivered[-1].attributes["freshspan.freshness"] == "stale"
-    assert len(stage.pipeline.store) == 0
+    assert len(stage.pipeline.engine.store) == 0
     stage.assert_restores()
 
 
@@ -151,7 +151,7 @@ def test_calls_that_start_after_their_agent_ended_are_bounded_while_it_is_their_
     del agent
     gc.collect()
     stage.flush()
-    assert len(stage.pipeline.store) == 0
+    assert len(stage.pipeline.engine.store) == 0
 
 
 def test_spans_that_never_end_are_not_kept_alive():
@@ -164,7 +164,7 @@ def test_spans_that_never_end_are_not_kept_alive():
     gc.collect()
     stage.flush()
     assert [each() for each in watched] == [None, None]
-    assert (len(stage.pipeline.tracker.scopes), len(stage.pipeline.store)) == (0, 0)
+    assert (len(stage.pipeline.tracker.scopes), len(stage.pipeline.engine.store)) == (0, 0)
 
 
 def test_the_session_of_an_abandoned_parent_still_keeps_its_calls_apart():

@@ -60,7 +60,7 @@ def test_every_capture_has_a_target():
 @pytest.mark.parametrize("window", ["turn", "delta"])
 @pytest.mark.parametrize("stack", REDUCTIONS)
 def test_a_capture_shrinks_reads_well_and_restores(stack, window, caplog):
-    rig = Rig(window=window)
+    rig = Rig(window=window, resend=False)
     replay(rig.tracer, stack)
     rig.assert_restores()
     assert wire_bytes(rig.stock.delivered) / wire_bytes(rig.spans) >= REDUCTIONS[stack][window == "delta"]

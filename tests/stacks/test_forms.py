@@ -31,7 +31,7 @@ def tool_turns(turns):
 
 
 def test_a_stale_span_keeps_the_instructions_the_turn_and_the_unsent_reply(form):
-    rig = Rig()
+    rig = Rig(resend=False)
     for number, (history, in_turn) in enumerate(tool_turns(5)):
         span = rig.emit(*form.write(history))
         unsent = number > 0 and in_turn == 1
@@ -43,7 +43,7 @@ def test_a_stale_span_keeps_the_instructions_the_turn_and_the_unsent_reply(form)
 
 
 def test_delta_keeps_only_what_is_new(form):
-    rig = Rig(window="delta")
+    rig = Rig(window="delta", resend=False)
     for history, _ in tool_turns(4):
         span = rig.emit(*form.write(history))
     assert form.read(span) == texts(history[-2:])

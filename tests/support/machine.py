@@ -16,8 +16,9 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 
 import freshspan
 from freshspan import layout
-from freshspan.attributes import BOOKKEEPING, HISTORY_SPAN
-from freshspan.restoration import Archive
+from freshspan.layout.attributes import BOOKKEEPING, HISTORY_SPAN
+from freshspan.restoring import Archive
+from freshspan.sdk.spans import readable, view
 from support import chat
 from support.rig import Sink, contents, wire_bytes
 from support.stage import AGENT, Stage
@@ -192,7 +193,7 @@ class Conversations(RuleBasedStateMachine):
 
     @invariant()
     def promises_hold(self):
-        assert self.stage.pipeline.store.memory <= self.stage.options.max_state_bytes
+        assert self.stage.pipeline.engine.store.memory <= self.stage.options.max_state_bytes
         while self.stage.originals:
             span = self.stage.originals.pop()
             self.originals[span.context.span_id] = span
@@ -218,13 +219,13 @@ class Conversations(RuleBasedStateMachine):
             self.promises_hold()
 
     def nothing_is_lost(self, archive, request, downstream=lambda span: span):
-        request = list(map(downstream, request))
+        request = [view(downstream(span)) for span in request]
         for span in request:
             archive.add(span)
         for restored in archive.restore_all(request):
             assert not restored.missing, restored.describe()
-            original = self.originals[restored.span.context.span_id]
-            assert contents(restored.span) == contents(downstream(original))
+            original = self.originals[restored.span.span_id]
+            assert contents(readable(restored.span)) == contents(downstream(original))
 
     def content_stays_where_it_was(self, span):
         assert _words(span) <= _words(self.originals[_source(span)])

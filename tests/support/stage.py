@@ -6,8 +6,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 import freshspan
-from freshspan.options import Options
-from freshspan.pipeline import Pipeline
+from freshspan.engine.options import Options
+from freshspan.sdk.pipeline import Pipeline
 from support.chat import llm_attributes
 from support.rig import Sink, assert_same
 

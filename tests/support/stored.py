@@ -6,11 +6,12 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import SpanContext
 
-from freshspan.analysis.advice import advise
-from freshspan.analysis.bounding import bound_spool
-from freshspan.analysis.spool import open_spool
-from freshspan.analysis.survey import survey
-from freshspan.options import Options
+from freshspan.engine.options import Options
+from freshspan.report.advice import advise
+from freshspan.report.bounding import bound_spool
+from freshspan.report.spool import open_spool
+from freshspan.report.survey import survey
+from freshspan.sdk.spans import readable
 from freshspan.sources.otlp_json import encode_span, write_spans
 from support.chat import llm_attributes
 
@@ -51,7 +52,7 @@ def bounded(spans, **options):
         for each in spans:
             spool.add(each)
         bound_spool(spool, Options(**options), lambda done: None)
-        return list(spool.in_order_of_arrival())
+        return list(map(readable, spool.in_order_of_arrival()))
 
 
 def reported(spans):

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from typing import get_args
 
 import click
-from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan.analysis.bounding import Outcome, bound_spool
-from freshspan.analysis.replay import collected_warnings
-from freshspan.analysis.spool import Spool
 from freshspan.cli.arguments import reads_spans
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, open_output
 from freshspan.cli.progress import progress
 from freshspan.cli.replaying import spooled, takes_options
-from freshspan.options import Options, Window
+from freshspan.engine.options import Options, Window
 from freshspan.prompts.wording import counted, saving, size
+from freshspan.report.bounding import Outcome, bound_spool
+from freshspan.report.replay import collected_warnings
+from freshspan.report.spool import Spool
 from freshspan.sources.otlp_json import write_spans
+from freshspan.spans import Span
 
 
 @click.command()
@@ -49,7 +49,7 @@ def bound(inputs: Inputs, output: str, options: Options) -> None:
     echo(_summary(outcome, options.window), err=True)
 
 
-def _with_progress(spool: Spool) -> Iterator[ReadableSpan]:
+def _with_progress(spool: Spool) -> Iterator[Span]:
     with progress("Writing", spool.distinct + spool.duplicates) as on_progress:
         for done, span in enumerate(spool.in_order_of_arrival()):
             on_progress(done)

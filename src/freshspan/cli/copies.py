@@ -14,8 +14,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, SpanContext
 
-from freshspan import _sdk
-from freshspan.frameworks import SESSION_KEYS
+from freshspan.conventions.kinds import SESSION_KEYS
+from freshspan.sdk import private
 from freshspan.sources.selection import Ids
 
 _PROJECT = ResourceAttributes.PROJECT_NAME
@@ -36,7 +36,7 @@ class Copier:
             Link(self._renamed(link.context), link.attributes) if self._is_copied(link.context) else link
             for link in span.links
         ]
-        attributes = dict(_sdk.attributes_of(span))
+        attributes = dict(private.attributes_of(span))
         for key in SESSION_KEYS:
             if attributes.get(key) not in (None, ""):
                 attributes[key] = f"{attributes[key]}{_SUFFIX}"
@@ -47,9 +47,9 @@ class Copier:
             self._renamed(span.context),
             self._renamed(span.parent) if span.parent and self._is_copied(span.parent) else None,
             _in_project(span.resource, project),
-            _sdk.with_dropped_attributes(attributes, span.dropped_attributes),
-            _sdk.with_dropped_items(span.events, span.dropped_events),
-            _sdk.with_dropped_items(links, span.dropped_links),
+            private.with_dropped_attributes(attributes, span.dropped_attributes),
+            private.with_dropped_items(span.events, span.dropped_events),
+            private.with_dropped_items(links, span.dropped_links),
             span.kind,
             status=span.status,
             start_time=span.start_time,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from freshspan.cli.output import echo, safe
 from freshspan.prompts.tree import Key, key_of
 from freshspan.prompts.wording import counted
-from freshspan.restoration import Restored
+from freshspan.restoring import Restored
 
 #: Up to this many spans are listed one by one.
 _LISTED = 20

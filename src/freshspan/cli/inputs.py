@@ -10,12 +10,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import IO, cast
 
-from opentelemetry.sdk.trace import ReadableSpan
-
 from freshspan.cli.progress import progress
+from freshspan.sdk.spans import readable, view
 from freshspan.sources import files, write_spans
 from freshspan.sources.selection import Picked, Selection, distinct, ids_of, sessions_of
 from freshspan.sources.server import Server
+from freshspan.spans import Span
 
 
 class Inputs:
@@ -39,20 +39,23 @@ class Inputs:
         """Select as `--span` does, for a command that takes the id as an argument. Call it first."""
         self._selection = replace(self._selection, span_ids=span_ids)
 
-    def is_selected(self, span: ReadableSpan) -> bool:
+    def is_selected(self, span: Span) -> bool:
         return not self._selection or ids_of(span) in self._pick().keys
 
-    def __iter__(self) -> Iterator[ReadableSpan]:
-        return filter(self._pick().needs, self._read()) if self._selection else self._read()
+    def __iter__(self) -> Iterator[Span]:
+        return map(view, filter(self._pick().needs, self._read()) if self._selection else self._read())
 
-    def around(self, spans: Sequence[ReadableSpan]) -> Iterator[ReadableSpan]:
+    def around(self, spans: Sequence[Span]) -> Iterator[Span]:
         """Where the calls before these are: all of the files, or on a server their traces and sessions."""
         if self._server is None:
-            return self._read()
-        trace_ids = frozenset(span.context.trace_id for span in spans)
+            return map(view, self._read())
+        trace_ids = frozenset(span.trace_id for span in spans)
         traces = list(self._server.stored(Selection(trace_ids=trace_ids)))
-        sessions = sessions_of(spans, traces)
-        return distinct(chain(traces, self._server.stored(Selection(sessions=sessions)) if sessions else ()))
+        sessions = sessions_of(list(map(readable, spans)), traces)
+        return map(
+            view,
+            distinct(chain(traces, self._server.stored(Selection(sessions=sessions)) if sessions else ())),
+        )
 
     @property
     def has_selection(self) -> bool:
@@ -63,7 +66,7 @@ class Inputs:
             self._picked = self._selection.pick(self._read(), self.name)
         return self._picked
 
-    def _read(self) -> Iterator[ReadableSpan]:
+    def _read(self) -> Iterator[Span]:
         if self._server:
             yield from _spans_of(self._download(self._server), self.name)
         for path in self.paths:
@@ -102,7 +105,7 @@ class Inputs:
         return self._copies[name]
 
 
-def _spans_of(file: IO[bytes], name: str) -> Iterator[ReadableSpan]:
+def _spans_of(file: IO[bytes], name: str) -> Iterator[Span]:
     with progress(f"Reading {name}", os.fstat(file.fileno()).st_size) as report:
         for span in files.read_stream(file, name):
             report(file.tell())

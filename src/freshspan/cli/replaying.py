@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 import click
 
-from freshspan.analysis.spool import Spool, open_spool
 from freshspan.cli.arguments import Command
 from freshspan.cli.inputs import Inputs
-from freshspan.options import Options, ShareWithin
+from freshspan.engine.options import Options, ShareWithin
+from freshspan.report.spool import Spool, open_spool
 
 _OPTIONS = (
     click.option(

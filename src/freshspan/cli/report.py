@@ -5,16 +5,16 @@ from dataclasses import asdict
 
 import click
 
-from freshspan.analysis.advice import advise
-from freshspan.analysis.replay import collected_warnings
-from freshspan.analysis.survey import survey
-from freshspan.analysis.text import report_lines
 from freshspan.cli.arguments import reads_spans
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, safe
 from freshspan.cli.progress import progress
 from freshspan.cli.replaying import spooled, takes_options
-from freshspan.options import Options
+from freshspan.engine.options import Options
+from freshspan.report.advice import advise
+from freshspan.report.replay import collected_warnings
+from freshspan.report.survey import survey
+from freshspan.report.text import report_lines
 
 
 @click.command()

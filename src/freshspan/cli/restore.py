@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import chain
 
 import click
-from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.cli import datasets
 from freshspan.cli.arguments import reads_spans
@@ -20,10 +19,12 @@ from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.spans import is_model_call, read_prompt
 from freshspan.prompts.wording import counted
-from freshspan.restoration import Archive, is_history_span
+from freshspan.restoring import Archive, is_history_span
+from freshspan.sdk.spans import readable
 from freshspan.sources import SourceError
 from freshspan.sources.otlp_json import write_spans
 from freshspan.sources.selection import Ids, ids_of
+from freshspan.spans import Span
 
 #: With more model calls than this, the ids of their copies are not listed.
 _LISTED = 10
@@ -114,11 +115,11 @@ class _Job:
         copier = Copier(set(self._index[1]), project)
         listed: list[str] = []
 
-        def copies() -> Iterator[ReadableSpan]:
+        def copies() -> Iterator[Span]:
             for span in self._spans():
-                yield (copy := copier.copy(span))
+                yield (copy := copier.copy(readable(span)))
                 if len(listed) <= _LISTED and is_model_call(span):
-                    old, new = span.context, copy.context
+                    old, new = span, copy.context
                     listed.append(
                         f"  {old.span_id:016x} is now {new.span_id:016x}, in trace {new.trace_id:032x}"
                     )
@@ -139,23 +140,23 @@ class _Job:
                 keys.append(ids_of(span))
         return archive, keys
 
-    def _is_wanted(self, span: ReadableSpan) -> bool:
+    def _is_wanted(self, span: Span) -> bool:
         return self._inputs.is_selected(span) and not is_history_span(span)
 
-    def _spans(self) -> Iterator[ReadableSpan]:
+    def _spans(self) -> Iterator[Span]:
         archive = self._index[0]
         for restored in map(archive.restore, filter(self._is_wanted, self._inputs)):
             if restored.missing:
                 self.incomplete.add(restored, restored.describe())
             yield restored.span
 
-    def _earlier_responses(self, wanted: list[ReadableSpan]) -> Iterable[ReadableSpan]:
+    def _earlier_responses(self, wanted: list[Span]) -> Iterable[Span]:
         """A history that the provider holds is on spans of other ledgers, which a selection leaves out."""
         calls = filter(is_model_call, wanted) if self._inputs.has_selection else ()
         continuing = [span for span in calls if read_prompt(span).previous_response_id]
         return self._inputs.around(continuing) if continuing else ()
 
-    def _calls(self, catalog: Catalog, wanted: list[ReadableSpan]) -> Iterator[Call]:
+    def _calls(self, catalog: Catalog, wanted: list[Span]) -> Iterator[Call]:
         done = 0
         with progress("Restoring", sum(map(is_model_call, wanted))) as report:
             for done, call in enumerate(catalog.calls(wanted), 1):

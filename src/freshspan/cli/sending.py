@@ -14,11 +14,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from freshspan import wire
 from freshspan.cli.output import safe
-from freshspan.options import Options
+from freshspan.engine.options import Options
+from freshspan.sdk.spans import view
 from freshspan.sources.http import GRPC_PORT, split_address, without_keys
 from freshspan.sources.phoenix import ADDRESS_VARIABLES, variable
+from freshspan.spans.sizes import span_size
 
 _ADVICE = {
     401: "set OTEL_EXPORTER_OTLP_HEADERS, for example to 'authorization=Bearer%20KEY'",
@@ -64,7 +65,7 @@ def _requests(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
     limit, size = Options().max_request_bytes, 0
     request: list[ReadableSpan] = []
     for span in spans:
-        cost = (wire.span_size(span) or limit) + wire.origin_size(span)
+        cost = span_size(view(span)) + view(span).origin.size
         if request and size + cost > limit:
             yield request
             request, size = [], 0

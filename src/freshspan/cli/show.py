@@ -6,12 +6,11 @@ from itertools import chain
 from typing import Any
 
 import click
-from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan.attributes import CALL
 from freshspan.cli.arguments import parse_selection, reads_spans
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import STANDARD_OUTPUT, echo, open_output, safe
+from freshspan.layout.attributes import CALL
 from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.changes import changes
@@ -19,8 +18,9 @@ from freshspan.prompts.display import Line, Look, header, whole_prompt
 from freshspan.prompts.request import request_json
 from freshspan.prompts.spans import is_model_call
 from freshspan.prompts.values import count_of
-from freshspan.restoration import is_history_span
+from freshspan.restoring import is_history_span
 from freshspan.sources.selection import ledger_of
+from freshspan.spans import Span
 
 _STYLES: dict[Look, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -64,16 +64,16 @@ def show(span_id: str, diff: bool, as_json: bool, inputs: Inputs) -> None:
         sys.exit(1)
 
 
-def _the_span(matches: Sequence[ReadableSpan]) -> ReadableSpan:
-    span = max(matches, key=lambda each: each.start_time or 0)
-    name = f"span {span.context.span_id:016x}"
-    traces = sorted({f"{each.context.trace_id:032x}" for each in matches})
+def _the_span(matches: Sequence[Span]) -> Span:
+    span = max(matches, key=lambda each: each.start_time)
+    name = f"span {span.span_id:016x}"
+    traces = sorted({f"{each.trace_id:032x}" for each in matches})
     if len(traces) > 1:
         raise click.ClickException(
             f"{len(traces)} traces have a {name}; add --trace {' or '.join(traces[:5])}"
         )
     if is_history_span(span):
-        parent = f" {span.parent.span_id:016x}" if span.parent else ""
+        parent = f" {span.parent_id:016x}" if span.parent_id else ""
         raise click.ClickException(f"{name} only carries messages ahead of a call; show its parent{parent}")
     if len({each.start_time for each in matches}) > 1:
         echo(f"Several runs used the ids of {name}. This is the latest.", err=True)
@@ -85,7 +85,7 @@ def _why_no_prompt(call: Call) -> str:
     name = f"span {call.span_id} ({span.name})"
     if not is_model_call(span):
         return f"{name} is not a model call, and holds no messages"
-    parent = f", or the prompt is on its parent {span.parent.span_id:016x}" if span.parent else ""
+    parent = f", or the prompt is on its parent {span.parent_id:016x}" if span.parent_id else ""
     return f"{name} records no prompt: its instrumentor hides or does not capture content{parent}"
 
 

@@ -14,9 +14,9 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from freshspan.demo import script
 from freshspan.demo.player import Player
-from freshspan.options import Options
-from freshspan.processor import FreshnessSpanProcessor
-from freshspan.restoration import restore
+from freshspan.engine.options import Options
+from freshspan.sdk.processor import FreshnessSpanProcessor
+from freshspan.sdk.spans import restore
 
 PROJECT = "freshspan-demo"
 

@@ -9,11 +9,11 @@ from click import style
 from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan import _sdk
-from freshspan.attributes import CALL, FRESH, FRESHNESS, OMITTED
 from freshspan.demo.comparison import Comparison, otlp_bytes
+from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, OMITTED
 from freshspan.prompts import Message, is_model_call, read_prompt
 from freshspan.prompts.wording import size
+from freshspan.sdk import private
 
 #: A cell of the chart, from empty to full.
 BLOCKS, ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ._:=#"
@@ -27,7 +27,7 @@ class Story:
         self._comparison, self._blocks = comparison, blocks
         self._stock, self._bounded = (list(filter(is_model_call, spans)) for spans in comparison)
         self._sizes = [[otlp_bytes(span) for span in spans] for spans in (self._stock, self._bounded)]
-        omitted = [_sdk.attributes_of(span).get(OMITTED, 0) for span in self._bounded]
+        omitted = [private.attributes_of(span).get(OMITTED, 0) for span in self._bounded]
         # The last call of a turn shows best what a turn is.
         ends = [index for index, span in enumerate(self._bounded) if _ends_turn_with_tools(span)]
         self._example = max(ends, key=omitted.__getitem__)
@@ -36,7 +36,7 @@ class Story:
     def example(self) -> tuple[int, str]:
         """The span id of the call that is shown, after its number as `freshspan show` counts it."""
         span = self._bounded[self._example]
-        return _sdk.attributes_of(span)[CALL], f"{span.context.span_id:016x}"
+        return private.attributes_of(span)[CALL], f"{span.context.span_id:016x}"
 
     def lines(self, restored: int) -> Iterator[str]:
         for section in (self._opening(), self._messages(), self._charts(), self._totals(restored)):
@@ -45,7 +45,7 @@ class Story:
 
     def _opening(self) -> Iterator[str]:
         spans = self._comparison.stock
-        kinds = Counter(_sdk.attributes_of(span)[SpanAttributes.OPENINFERENCE_SPAN_KIND] for span in spans)
+        kinds = Counter(private.attributes_of(span)[SpanAttributes.OPENINFERENCE_SPAN_KIND] for span in spans)
         turns = sum(span.parent is None for span in spans)
         yield from textwrap.wrap(
             f"This conversation is scripted: an agent rolls out a release in {turns} turns, with "
@@ -73,7 +73,7 @@ class Story:
         for name, colour, sizes in zip(("stock", "freshspan"), (_STOCK, _OURS), self._sizes, strict=True):
             yield style(f"  {name}, at most {size(max(sizes))}", fg=colour)
             yield from (f"    {style(row, fg=colour)}" for row in columns(sizes, row_bytes, self._blocks))
-        freshness = [_sdk.attributes_of(span).get(FRESHNESS) for span in self._bounded]
+        freshness = [private.attributes_of(span).get(FRESHNESS) for span in self._bounded]
         fresh = [index for index, each in enumerate(freshness) if each == FRESH]
         axis = ""
         for index, cause in zip(fresh, ("call 1", "sub-agent", "compaction"), strict=False):

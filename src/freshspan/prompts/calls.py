@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from opentelemetry.sdk.trace import ReadableSpan
-
-from freshspan import _sdk
-from freshspan.attributes import BOOKKEEPING, FRESHNESS, OMITTED
-from freshspan.codecs import events, flat
 from freshspan.layout import Address
+from freshspan.layout.attributes import BOOKKEEPING, FRESHNESS, OMITTED
+from freshspan.layout.lists import events, flat
 from freshspan.prompts.model import Prompt, leading_instructions
 from freshspan.prompts.spans import read_prompt
 from freshspan.prompts.values import count_of, parsed
-from freshspan.restoration import Archive, Restored
+from freshspan.restoring import Archive, Restored
+from freshspan.spans import Span
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,13 @@ class Call:
 
     @property
     def span_id(self) -> str:
-        return f"{self.restored.span.context.span_id:016x}"
+        return f"{self.restored.span.span_id:016x}"
 
     @property
     def error(self) -> str | None:
         """What the span says of the call's failure, if it failed."""
-        status = self.restored.span.status
-        return None if status.is_ok else status.description or "error"
+        error = self.restored.span.error
+        return None if error is None else error or "error"
 
     @property
     def numbers(self) -> list[int]:
@@ -58,7 +56,7 @@ class Call:
         return self.restored.describe() if self.restored.missing else f"span {self.span_id}: {self.problem}"
 
 
-def restore_call(stored: ReadableSpan, archive: Archive) -> Call:
+def restore_call(stored: Span, archive: Archive) -> Call:
     restored = archive.restore(stored)
 
     def lacks(address: Address) -> bool:
@@ -72,7 +70,7 @@ def restore_call(stored: ReadableSpan, archive: Archive) -> Call:
         return Call(restored, prompt, {}, _cut_by_limits(restored, prompt) or prompt.unreadable)
     state = restored.lists.get(prompt.address) if prompt.address else None
     if state is None:
-        attributes = _sdk.attributes_of(stored)
+        attributes = stored.attributes
         if attributes.keys() & BOOKKEEPING == {FRESHNESS, OMITTED}:
             # The lossy window records no layout, and always cuts after the instructions.
             opening = len(leading_instructions(prompt.messages))
@@ -97,7 +95,7 @@ def _cut_by_limits(restored: Restored, prompt: Prompt) -> str:
     if span.dropped_attributes:
         return f"the SDK's count limit dropped {span.dropped_attributes} of its attributes"
     for key in ("input.value", "gen_ai.input.messages"):
-        text = _sdk.attributes_of(span).get(key)
+        text = span.attributes.get(key)
         if isinstance(text, str) and text.startswith(('{"', "[{")) and parsed(text) is text:
             # The limit is that text's length, so flat values that are shorter are whole.
             cut = (len(v) == len(text) for m in prompt.messages for v in _texts(m.value))

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from opentelemetry.sdk.trace import ReadableSpan
-
 from freshspan.prompts.calls import Call, restore_call
 from freshspan.prompts.dialogue import dialogue
 from freshspan.prompts.model import Message
@@ -13,20 +11,22 @@ from freshspan.prompts.spans import read_prompt
 from freshspan.prompts.threads import Threads
 from freshspan.prompts.tree import Tree, key_of
 from freshspan.prompts.values import first, parsed
-from freshspan.restoration import Archive
+from freshspan.restoring import Archive
+from freshspan.sdk.spans import view
+from freshspan.spans import Span
 
 
 class Catalog:
-    def __init__(self, spans: Iterable[ReadableSpan]) -> None:
-        spans = list(spans)
+    def __init__(self, spans: Iterable[Span]) -> None:
+        spans = list(map(view, spans))
         self.tree, self._archive = Tree(spans), Archive(spans)
         self._earlier: dict[str, Call] = {}
 
-    def read(self, span: ReadableSpan) -> Call:
+    def read(self, span: Span) -> Call:
         """The call as its own request had it."""
-        return restore_call(span, self._archive)
+        return restore_call(view(span), self._archive)
 
-    def previous(self, span: ReadableSpan) -> Call | None:
+    def previous(self, span: Span) -> Call | None:
         """The call before this one in its conversation."""
         key, scope, threads = key_of(span), self.tree.place(span).scope, Threads()
         earlier = [each for each in self.tree.calls if key_of(each)[2] <= key[2]]
@@ -36,9 +36,9 @@ class Catalog:
                 return self.read(self.tree.spans[link.previous]) if link.previous else None
         return None
 
-    def calls(self, wanted: Iterable[ReadableSpan]) -> Iterator[Call]:
+    def calls(self, wanted: Iterable[Span]) -> Iterator[Call]:
         """The calls among `wanted` that recorded a prompt, in the order in which they started."""
-        keys = set(map(key_of, wanted))
+        keys = set(map(key_of, map(view, wanted)))
         for span in self.tree.calls:
             if key_of(span) in keys:
                 call = self.read(span)
@@ -49,7 +49,7 @@ class Catalog:
                     yield self._with_held_history(call)
 
     @cached_property
-    def _by_response(self) -> dict[str, ReadableSpan]:
+    def _by_response(self) -> dict[str, Span]:
         prompts = ((span, read_prompt(span)) for span in self.tree.calls)
         return {prompt.response_id: span for span, prompt in prompts if prompt.response_id and prompt.reply}
 
@@ -82,7 +82,7 @@ def _only_prepares(call: Call) -> bool:
     return first(parsed(first(call.restored.span.attributes, "output.value")), "messages") is not None
 
 
-def _repeats(call: Call, outer: ReadableSpan) -> bool:
+def _repeats(call: Call, outer: Span) -> bool:
     """A framework's instrumentor and the client's may both record one call, one inside the other."""
     own, outers = call.prompt.messages, read_prompt(outer).messages
     return bool(own and outers) and own[-1].text == outers[-1].text and own[-1].role == outers[-1].role

@@ -27,7 +27,7 @@ def chat_record(call: Call, place: Place, *, reply_apart: bool = False) -> dict[
     writer.left_out.update(f"tool {tool.name}" for tool in prompt.tools if tool.parameters is None)
     metadata = present(
         span_id=call.span_id,
-        trace_id=f"{span.context.trace_id:032x}",
+        trace_id=f"{span.trace_id:032x}",
         session_id=place.scope.session,
         user_id=place.scope.user,
         agent=place.agent_name,

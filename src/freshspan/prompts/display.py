@@ -73,12 +73,12 @@ def whole_prompt(call: Call) -> Iterator[Line]:
 
 
 def reply(call: Call) -> Iterator[Line]:
-    status = call.restored.span.status
+    error = call.restored.span.error
     if call.prompt.reply:
         yield from block("[reply]", call.prompt.reply)
-    if not status.is_ok:
+    if error is not None:
         yield from (Line(), Line("[error]", "warning"))
-        yield from (Line(INDENT + line) for line in _lines(status.description or "the call failed"))
+        yield from (Line(INDENT + line) for line in _lines(error or "the call failed"))
 
 
 def gap(first: int, count: int) -> Iterator[Line]:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import takewhile
 
-from freshspan import _sdk
 from freshspan.prompts.calls import Call
 from freshspan.prompts.dialogue import dialogue
 from freshspan.prompts.model import Message, Text, ToolCall
@@ -81,16 +80,16 @@ def _open(call: Call, place: Place, ids: Counter[str]) -> Trajectory:
     ids[call.span_id] += 1
     unique = call.span_id + (f"-{ids[call.span_id]}" if ids[call.span_id] > 1 else "")
     span = call.restored.span
-    service = span.resource.attributes
+    service = span.origin.resource
     name = place.agent_name or word(service, "service.name") or "unknown"
     version = word(service, "service.version") or "unknown"
-    return Trajectory(unique, place, name, version, span.start_time or 0)
+    return Trajectory(unique, place, name, version, span.start_time)
 
 
 def _delegating_call(host: Entry, tree: Tree, delegator: Key) -> int | None:
     """The index of the tool call that the delegating span carries out."""
     span = tree.spans[delegator]
-    attributes = _sdk.attributes_of(span)
+    attributes = span.attributes
     call_id = word(attributes, "gen_ai.tool.call.id", "tool.id", "tool_call.id")
     name = word(attributes, "gen_ai.tool.name", "tool.name") or span.name
     taken = {index for index, each in host.delegated if each.place.scope.delegator != delegator}

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from freshspan import roles
-from freshspan.codecs import Found, events, flat
+from freshspan.conventions import roles
+from freshspan.layout.lists import SpanList, events, flat
 from freshspan.prompts.messages import UNKNOWN, read_fields, read_message
 from freshspan.prompts.model import Message
 
 
-def read_best(forms: Sequence[Found]) -> tuple[Found | None, list[Message]]:
+def read_best(forms: Sequence[SpanList]) -> tuple[SpanList | None, list[Message]]:
     """The request's own list unless most of it cannot be read, else the form that has the most to read."""
-    tried: list[tuple[int, Found, list[Message]]] = []
+    tried: list[tuple[int, SpanList, list[Message]]] = []
     for form in sorted(forms, key=_merit, reverse=True):
         messages = messages_of(form)
         blanks = sum(map(_is_blank, messages))
@@ -21,12 +21,12 @@ def read_best(forms: Sequence[Found]) -> tuple[Found | None, list[Message]]:
     return min(tried, key=lambda each: each[0])[1:] if tried else (None, [])
 
 
-def messages_of(history: Found, stop: int | None = None) -> list[Message]:
+def messages_of(history: SpanList, stop: int | None = None) -> list[Message]:
     read = read_fields if history.address.codec in (flat.CODEC, events.CODEC) else read_message
     return [read(_value(history, at), size) for at, size in enumerate(history.outline.sizes[:stop])]
 
 
-def _merit(form: Found) -> tuple[bool, ...]:
+def _merit(form: SpanList) -> tuple[bool, ...]:
     letters, (codec, attribute, path) = form.outline.roles, form.address
     return (
         2 * letters.count(roles.OPAQUE) < len(letters),
@@ -45,7 +45,7 @@ def _is_blank(message: Message) -> bool:
     )
 
 
-def _value(found: Found, position: int) -> Any:
+def _value(found: SpanList, position: int) -> Any:
     try:
         return found.value(position)
     except ValueError:

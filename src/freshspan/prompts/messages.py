@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from freshspan import frameworks, roles
+from freshspan.conventions import roles
 from freshspan.prompts.model import Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from freshspan.prompts.parts import read_call, read_part, read_parts, read_result
 from freshspan.prompts.reprs import from_repr
@@ -78,7 +78,7 @@ def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
 
 def _unwrapped(value: Mapping[str, Any]) -> Mapping[str, Any]:
     for _ in range(MAX_DEPTH):
-        inner = first(value, *frameworks.MESSAGE_WRAPPERS)
+        inner = first(value, *roles.MESSAGE_WRAPPERS)
         if not isinstance(inner, Mapping) or first(value, *_CONTENT) is not None:
             break
         value = inner
@@ -91,7 +91,7 @@ def _is_item(value: Mapping[str, Any]) -> bool:
     return (
         kind in ("reasoning", "compaction", "item_reference")
         or kind.startswith("mcp_")
-        or (kind.endswith((frameworks.CALL_TYPE_SUFFIX, frameworks.RESULT_TYPE_SUFFIX)))
+        or (kind.endswith((roles.CALL_TYPE_SUFFIX, roles.RESULT_TYPE_SUFFIX)))
     )
 
 

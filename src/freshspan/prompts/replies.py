@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opentelemetry.sdk.trace import Event
-
 from freshspan.prompts.messages import read_message, with_parsed_content
 from freshspan.prompts.model import Message
 from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import first, items, parsed, under
+from freshspan.spans import Event
 
 #: What OpenInference writes in place of content that it was told to hide.
 REDACTED = "__REDACTED__"

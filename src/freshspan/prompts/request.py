@@ -3,7 +3,6 @@
 import json
 import re
 
-from freshspan import _sdk
 from freshspan.prompts.calls import Call
 from freshspan.prompts.values import as_json, parsed, present
 from freshspan.prompts.wording import UNSAFE
@@ -28,7 +27,7 @@ def _escaped(text: str) -> str:
 
 
 def _recorded(call: Call) -> str | None:
-    attributes, address = _sdk.attributes_of(call.restored.span), call.prompt.address
+    attributes, address = call.restored.span.attributes, call.prompt.address
     if address and address.attribute == "gen_ai.input.messages":
         # Whatever `input.value` is beside it, a backend derived it.
         return None

@@ -6,16 +6,19 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan import _sdk, frameworks, roles
-from freshspan.codecs import Found, find_lists, flat, reprs
-from freshspan.kinds import Kind, kind_of
+from freshspan.conventions import lists as tables
+from freshspan.conventions import roles
+from freshspan.conventions.kinds import Kind, kind_of
 from freshspan.layout import Address
+from freshspan.layout.lists import SpanList, find_lists, flat, reprs
 from freshspan.prompts.forms import messages_of, read_best
 from freshspan.prompts.messages import read_instructions, read_tools
 from freshspan.prompts.model import Message, Prompt, Text, Tokens, Tool, leading_instructions
 from freshspan.prompts.replies import REDACTED, read_reply
 from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import as_text, count_of, first, items, parsed, under, word
+from freshspan.sdk.spans import view
+from freshspan.spans import Span
 
 _MODEL = ("gen_ai.request.model", "llm.request.model_name", "llm.model_name", "gen_ai.response.model")
 _TOKENS = (
@@ -37,20 +40,23 @@ _INSTRUCTIONS = ("instructions", "system", "system_instruction", "systemInstruct
 _REQUESTS = ("input.value", "gcp.vertex.agent.llm_request", "gen_ai.prompt")
 
 
-def is_model_call(span: ReadableSpan) -> bool:
-    return kind_of(_sdk.attributes_of(span)) is Kind.CALL
+def is_model_call(span: Span | ReadableSpan) -> bool:
+    return kind_of(view(span).attributes) is Kind.CALL
 
 
-def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda address: False) -> Prompt:
+def read_prompt(
+    span: Span | ReadableSpan, lacks: Callable[[Address], bool] = lambda address: False
+) -> Prompt:
     """Read the prompt and the reply that are on a span. Restore a bounded span first.
 
     The request's own messages are preferred to the flat ones, which an instrumentor derives from them.
     A form of the history for which `lacks` is true is read only if there is no other.
     """
-    span_events = _sdk.events_of(span)
+    span = view(span)
+    span_events = span.events
     kind = Kind.CALL if is_model_call(span) else Kind.OTHER
-    reading = find_lists(_sdk.attributes_of(span), span_events, kind)
-    details = (event.attributes or {} for event in span_events if event.name == frameworks.DETAILS_EVENT)
+    reading = find_lists(span.attributes, span_events, kind)
+    details = (event.attributes or {} for event in span_events if event.name == tables.DETAILS_EVENT)
     attributes = {key: value for each in (*details, reading.attributes) for key, value in each.items()}
     whole = [form for form in reading.histories if not lacks(form.address)]
     history, messages = read_best(whole or reading.histories)
@@ -81,7 +87,7 @@ def read_prompt(span: ReadableSpan, lacks: Callable[[Address], bool] = lambda ad
     )
 
 
-def _request(attributes: Mapping[str, Any], history: Found | None) -> Any:
+def _request(attributes: Mapping[str, Any], history: SpanList | None) -> Any:
     """The object that holds the request's history, instructions and tools."""
     if not history or history.address.codec == flat.CODEC or history.address.attribute not in _REQUESTS:
         return parsed(first(attributes, *_REQUESTS))
@@ -106,7 +112,7 @@ def _lone_prompt(attributes: Mapping[str, Any], request: Any) -> list[Message]:
 
 
 def _instructions(
-    attributes: Mapping[str, Any], request: Any, forms: Sequence[Found], messages: Sequence[Message]
+    attributes: Mapping[str, Any], request: Any, forms: Sequence[SpanList], messages: Sequence[Message]
 ) -> list[Message]:
     opening = leading_instructions(messages)
     held = (
@@ -128,14 +134,16 @@ def _instructions(
     return [each for each in found if each.parts and each.text not in [known.text for known in opening]]
 
 
-def _tools(lists: Sequence[Found], attributes: Mapping[str, Any], request: Any, settings: Any) -> list[Tool]:
+def _tools(
+    lists: Sequence[SpanList], attributes: Mapping[str, Any], request: Any, settings: Any
+) -> list[Tool]:
     entries = (
         items(first(request, *_TOOLS))
         or items(parsed(attributes.get("gen_ai.tool.definitions")))
         or [
             found.value(position)
             for found in lists
-            if found.address.codec == flat.CODEC and found.part is frameworks.Part.SHOWN
+            if found.address.codec == flat.CODEC and found.kind is tables.ListKind.SHOWN
             for position in range(len(found))
         ]
         or items(first(settings, *_TOOLS))

@@ -114,7 +114,7 @@ class Trajectory:
             self.entries += [Entry(each, copied=True) for each in messages if each.is_instruction]
             parts = tuple(part for part in parts if part not in summaries)
         extra = present(
-            trace_id=f"{span.context.trace_id:032x}",
+            trace_id=f"{span.trace_id:032x}",
             span_id=call.span_id,
             error=call.error,
             incomplete=call.problem or None,

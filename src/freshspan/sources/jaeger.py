@@ -11,9 +11,9 @@ from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan import _sdk
-from freshspan.attributes import LEDGER
-from freshspan.frameworks import SESSION_KEYS
+from freshspan.conventions.kinds import SESSION_KEYS
+from freshspan.layout.attributes import LEDGER
+from freshspan.sdk import private
 from freshspan.sources import jaeger_json
 from freshspan.sources.errors import SourceError, decoding
 from freshspan.sources.http import Api, Refused, parse_headers
@@ -188,7 +188,7 @@ def _middle(window: Window, spans: Sequence[ReadableSpan], tags: Mapping[str, st
     inside = [span for span in spans if low <= _start(span) <= high]
     if not inside or high - low <= _MILLISECOND:
         return None
-    matches = [span for span in inside if tags.items() <= _sdk.attributes_of(span).items()]
+    matches = [span for span in inside if tags.items() <= private.attributes_of(span).items()]
     median = median_low(map(_start, matches or inside))
     # Not at an end, or one part would be the whole again.
     return min(max(median, low + _MILLISECOND // 2), high - _MILLISECOND // 2)

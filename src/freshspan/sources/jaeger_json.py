@@ -13,8 +13,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanKind, Status, StatusCode
 
-from freshspan import _sdk
-from freshspan.codecs import in_event, structured
+from freshspan.layout.lists import in_event, structured
+from freshspan.sdk import private
 from freshspan.sources import fields, otlp_json, shapes
 from freshspan.sources.errors import FormatError
 from freshspan.sources.selection import distinct
@@ -75,9 +75,9 @@ def _span(span: Json, process: Json) -> ReadableSpan:
         context,
         parent,
         resource,
-        _sdk.with_dropped_attributes(tags, dropped["attributes"]),
-        _sdk.with_dropped_items(events, dropped["events"]),
-        _sdk.with_dropped_items(links, dropped["links"]),
+        private.with_dropped_attributes(tags, dropped["attributes"]),
+        private.with_dropped_items(events, dropped["events"]),
+        private.with_dropped_items(links, dropped["links"]),
         kind,
         status=status,
         start_time=int(span["startTime"]) * 1000,
@@ -140,7 +140,7 @@ def _event(log: Json) -> Event:
 
 def _as_sent(span: ReadableSpan) -> ReadableSpan:
     """Jaeger's own model has no sequences or mappings, and holds them as JSON text."""
-    attributes = {k: v for k, v in _sdk.attributes_of(span).items() if not k.startswith(_JAEGER_OWN)}
+    attributes = {k: v for k, v in private.attributes_of(span).items() if not k.startswith(_JAEGER_OWN)}
     lists, events = shapes.bounded_lists(attributes), list(span.events)
     shapes.parse_again(
         attributes, [*shapes.structured_attributes(lists), *filter(_NOT_TEXT.fullmatch, attributes)]
@@ -150,4 +150,4 @@ def _as_sent(span: ReadableSpan) -> ReadableSpan:
         if names := [entry.attribute for entry in in_events if entry.path == (event.name,)]:
             shapes.parse_again(values := dict(event.attributes or {}), names)
             events[at] = Event(event.name, values, event.timestamp)
-    return _sdk.copy_with(span, shapes.in_order(attributes), events)
+    return private.copy_with(span, shapes.in_order(attributes), events)

@@ -19,9 +19,11 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, StatusCode, TraceFlags
 
-from freshspan import _sdk
+from freshspan.sdk import private
+from freshspan.sdk.spans import readable, view
 from freshspan.sources import fields
 from freshspan.sources.errors import FormatError
+from freshspan.spans import Span
 
 Json = dict[str, Any]
 
@@ -90,8 +92,8 @@ def decode_span(span: Json, resource: Resource, scope: InstrumentationScope) -> 
         parent,
         resource,
         _counted(span),
-        _sdk.with_dropped_items(events, _integer(span.get("droppedEventsCount"))),
-        _sdk.with_dropped_items(links, _integer(span.get("droppedLinksCount"))),
+        private.with_dropped_items(events, _integer(span.get("droppedEventsCount"))),
+        private.with_dropped_items(links, _integer(span.get("droppedLinksCount"))),
         kind,
         status=fields.status(code, status.get("message")),
         start_time=_integer(span.get("startTimeUnixNano")),
@@ -131,7 +133,7 @@ def _scope(key: str) -> InstrumentationScope:
 
 def _counted(holder: Json) -> Mapping[str, Any]:
     dropped = _integer(holder.get("droppedAttributesCount"))
-    return _sdk.with_dropped_attributes(_attributes(holder.get("attributes")), dropped)
+    return private.with_dropped_attributes(_attributes(holder.get("attributes")), dropped)
 
 
 def _attributes(pairs: Iterable[Json] | None) -> dict[str, Any]:
@@ -172,9 +174,11 @@ def _integer(value: Any) -> int:
 # Writing
 
 
-def write_spans(spans: Iterable[ReadableSpan], stream: IO[str]) -> None:
+def write_spans(spans: Iterable[ReadableSpan | Span], stream: IO[str]) -> None:
     """Write OTLP JSON lines, in the order given. Reading them back gives the same spans."""
-    for (resource, scope), run in groupby(spans, lambda span: (span.resource, span.instrumentation_scope)):
+    for (resource, scope), run in groupby(
+        map(readable, map(view, spans)), lambda span: (span.resource, span.instrumentation_scope)
+    ):
         opening = '{"resourceSpans":[' + _open(_origin(resource), "scopeSpans")
         opening += _open(_origin(scope or fields.NO_SCOPE), "spans")
         line, size = [], 0
@@ -216,7 +220,7 @@ def encode_span(span: ReadableSpan) -> Json:
         kind=span.kind.value + 1,
         startTimeUnixNano=str(span.start_time or 0),
         endTimeUnixNano=str(span.end_time or 0),
-        **_held(_sdk.attributes_of(span), span.dropped_attributes),
+        **_held(private.attributes_of(span), span.dropped_attributes),
         events=[
             _present(timeUnixNano=str(e.timestamp), name=e.name, **_held(e.attributes, e.dropped_attributes))
             for e in span.events

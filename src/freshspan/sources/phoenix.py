@@ -11,8 +11,8 @@ from urllib.parse import quote
 from openinference.semconv.resource import ResourceAttributes
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan.attributes import LEDGER
-from freshspan.frameworks import SESSION_KEYS
+from freshspan.conventions.kinds import SESSION_KEYS
+from freshspan.layout.attributes import LEDGER
 from freshspan.sources import fields, phoenix_json
 from freshspan.sources.errors import SourceError, decoding
 from freshspan.sources.http import Api, Refused, parse_headers

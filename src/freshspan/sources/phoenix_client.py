@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 
-from freshspan import _sdk
-from freshspan.codecs.flat import CODEC as FLAT
-from freshspan.restoration import Archive, MissingSpansError, is_history_span
+from freshspan.layout.lists.flat import CODEC as FLAT
+from freshspan.restoring import Archive, MissingSpansError, is_history_span
+from freshspan.sdk.spans import view
 from freshspan.sources import phoenix_json, shapes
 from freshspan.sources.errors import decoding
 from freshspan.sources.phoenix import Phoenix
@@ -45,7 +45,7 @@ def restore_each(
 
     def take(span: Mapping[str, Any]) -> ReadableSpan:
         with decoding("a span of Phoenix's client"):
-            decoded = phoenix_json.decode_span(span)
+            decoded = view(phoenix_json.decode_span(span))
         archive.add(decoded)
         derivations.learn(span.get("attributes") or {})
         return decoded
@@ -70,7 +70,7 @@ def restore_each(
 
 
 def _as_phoenix(given: Mapping[str, Any], span: ReadableSpan, derivations: Derivations) -> dict[str, Any]:
-    attributes = dict(_sdk.attributes_of(span))
+    attributes = dict(span.attributes)
     lists = shapes.bounded_lists(given["attributes"])
     for prefix in (entry.attribute for entry in lists if entry.codec == FLAT):
         # Phoenix packs sparse indices.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from openinference.semconv import trace as conventions
 from openinference.semconv.trace import SpanAttributes
 
-from freshspan.attributes import METADATA_HINT
+from freshspan.layout.attributes import METADATA_HINT
 from freshspan.sources import shapes
 from freshspan.sources.phoenix import Phoenix
 from freshspan.sources.phoenix_client import restore_each

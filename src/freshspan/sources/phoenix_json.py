@@ -12,10 +12,10 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import StatusCode
 
-from freshspan import _sdk
-from freshspan.attributes import METADATA_HINT
-from freshspan.codecs import flat, in_event
 from freshspan.layout import ListLayout
+from freshspan.layout.attributes import METADATA_HINT
+from freshspan.layout.lists import flat, in_event
+from freshspan.sdk import private
 from freshspan.sources import fields, otlp_json, shapes
 from freshspan.sources.errors import FormatError
 
@@ -72,7 +72,7 @@ def decode_span(span: Mapping[str, Any], resource: Resource = fields.NO_RESOURCE
 def decode_otlp_download(document: Mapping[str, Any]) -> Iterator[ReadableSpan]:
     """The UI's "OTLP JSON", which has its names in snake_case."""
     for span in otlp_json.decode_request(_camel_case(document)):
-        yield _sdk.copy_with(span, as_sent(_sdk.attributes_of(span)), span.events)
+        yield private.copy_with(span, as_sent(private.attributes_of(span)), span.events)
 
 
 def _camel_case(value: Any) -> Any:

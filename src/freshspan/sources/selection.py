@@ -5,22 +5,25 @@ from dataclasses import dataclass, field
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan import _sdk
-from freshspan.attributes import LEDGER
-from freshspan.kinds import facts_of
+from freshspan.conventions.kinds import facts_of
+from freshspan.layout.attributes import LEDGER
+from freshspan.sdk import private
+from freshspan.sdk.spans import view
 from freshspan.sources import fields
 from freshspan.sources.errors import SourceError
+from freshspan.spans import Span
 
 #: A trace id and a span id.
 Ids = tuple[int, int]
 
 
-def ids_of(span: ReadableSpan) -> Ids:
-    return span.context.trace_id, span.context.span_id
+def ids_of(span: ReadableSpan | Span) -> Ids:
+    span = view(span)
+    return span.trace_id, span.span_id
 
 
 def ledger_of(span: ReadableSpan) -> str | None:
-    ledger = _sdk.attributes_of(span).get(LEDGER)
+    ledger = view(span).attributes.get(LEDGER)
     return None if ledger is None else str(ledger)
 
 
@@ -111,7 +114,7 @@ def sessions_of(spans: Sequence[ReadableSpan], others: Iterable[ReadableSpan]) -
 
 def _kin(span: ReadableSpan) -> tuple[int, str | None]:
     """The id of the span's parent, and its own session."""
-    session = facts_of(span.name, _sdk.attributes_of(span)).session
+    session = facts_of(span.name, private.attributes_of(span)).session
     return span.parent.span_id if span.parent else 0, None if session is None else str(session)
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan import _sdk
-from freshspan.attributes import CALL
-from freshspan.restoration import Archive, MissingSpansError, is_history_span
+from freshspan.layout.attributes import CALL
+from freshspan.restoring import Archive, is_history_span
+from freshspan.sdk import private
+from freshspan.sdk.spans import readable, view
 from freshspan.sources.selection import Selection, distinct, ids_of, ledger_of
 
 DEFAULT_TIMEOUT = 60.0
@@ -59,10 +60,9 @@ class Server(ABC):
         wanted = sorted(
             (each for each in stored if ids_of(each) in keys), key=lambda each: each.start_time or 0
         )
-        results = list(Archive(stored).restore_all(wanted))
-        if not partial and (incomplete := [result for result in results if result.missing]):
-            raise MissingSpansError(incomplete)
-        return [result.span for result in results]
+        return list(
+            map(readable, Archive(map(view, stored)).restore_spans(map(view, wanted), partial=partial))
+        )
 
     def stored(self, selection: Selection) -> Iterator[ReadableSpan]:
         """At least the selected spans and those that it takes to restore them, still bounded, each once."""
@@ -78,9 +78,9 @@ class Server(ABC):
             yield span
             if (ledger := ledger_of(span)) and (wanted is None or ledger in wanted):
                 # Without its content: a whole project may pass through here.
-                sighting = sightings.setdefault(ledger, _Sighting(_sdk.copy_with(span, {}, ())))
+                sighting = sightings.setdefault(ledger, _Sighting(private.copy_with(span, {}, ())))
                 if not is_history_span(span):
-                    sighting.calls.add(_sdk.attributes_of(span).get(CALL))
+                    sighting.calls.add(private.attributes_of(span).get(CALL))
         # A call refers only to earlier ones, and its history spans are in its own trace.
         for ledger, seen in sightings.items():
             if selection.span_ids or seen.calls != set(range(1, len(seen.calls) + 1)):

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from freshspan import layout
-from freshspan.attributes import LAYOUT, LEDGER
-from freshspan.codecs import structured
 from freshspan.layout import LayoutError, ListLayout
+from freshspan.layout.attributes import LAYOUT, LEDGER
+from freshspan.layout.lists import structured
 from freshspan.sources.fields import frozen
 
 _ITEM = re.compile(r"\.([0-9]{1,18})\.(.+)", re.DOTALL)

@@ -1,0 +1,1 @@
+"""All that freshspan knows of particular frameworks, as tables."""

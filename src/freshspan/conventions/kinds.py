@@ -1,0 +1,138 @@
+"""Tell from its attributes what a span is, and whose."""
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any
+
+from msgspec import Struct
+from openinference.semconv.trace import SpanAttributes
+
+
+class Kind(Enum):
+    CALL = auto()
+    AGENT = auto()
+    #: Tool, retriever, reranker and embedding spans.
+    TOOL = auto()
+    OTHER = auto()
+
+
+def _row(calls: str = "", agents: str = "", tools: str = "", others: str = "") -> dict[str, Kind]:
+    named = ((calls, Kind.CALL), (agents, Kind.AGENT), (tools, Kind.TOOL), (others, Kind.OTHER))
+    return {name: kind for names, kind in named for name in names.split()}
+
+
+_OPERATIONS = _row(
+    calls="chat generate_content text_completion completion",
+    agents="invoke_agent invoke_workflow",
+    tools="execute_tool retrieval embeddings embedding aembedding rerank arerank",
+    others="create_agent execute_event_loop_cycle execute_task handoff pipeline",
+)
+_MLFLOW = _row("LLM CHAT_MODEL", "AGENT", "TOOL RETRIEVER RERANKER EMBEDDING", "CHAIN PARSER WORKFLOW TASK")
+
+#: The attributes that say what a span is, the most trusted first, with what their values mean.
+KINDS: dict[str, dict[str, Kind]] = {
+    SpanAttributes.OPENINFERENCE_SPAN_KIND: _row(
+        "LLM", "AGENT", "TOOL RETRIEVER RERANKER EMBEDDING", "CHAIN GUARDRAIL EVALUATOR PROMPT"
+    ),
+    "gen_ai.operation.name": _OPERATIONS,
+    "llm.request.type": _OPERATIONS,
+    "traceloop.span.kind": _row(tools="tool", others="workflow task agent"),
+    "ai.operationId": _row(
+        calls="ai.generateText.doGenerate ai.streamText.doStream"
+        " ai.generateObject.doGenerate ai.streamObject.doStream",
+        agents="ai.generateText ai.streamText ai.generateObject ai.streamObject",
+        tools="ai.toolCall ai.embed ai.embedMany ai.embed.doEmbed ai.embedMany.doEmbed",
+    ),
+    "langfuse.observation.type": _row(
+        "generation", "agent", "tool retriever embedding", "span event chain evaluator guardrail"
+    ),
+    # MLflow writes every value as JSON, and some converters decode it.
+    "mlflow.spanType": _MLFLOW | {f'"{name}"': kind for name, kind in _MLFLOW.items()},
+}
+#: A span of no known kind is a model call if it has one of these.
+MESSAGE_SIGNS = (
+    "llm.input_messages.0.message.role",
+    "gen_ai.prompt.0.role",
+    "gen_ai.input.messages",
+    "gen_ai.request.messages",
+    "ai.prompt.messages",
+)
+#: So is one that names no kind at all, and has one of these.
+MODEL_SIGNS = ("gen_ai.request.model", "gen_ai.system")
+
+#: A span with an attribute that begins so is a GenAI span. No other span is ever changed.
+NAMESPACES = (
+    *("openinference.", "llm.", "gen_ai.", "ai.", "langfuse.", "langsmith.", "mlflow.", "traceloop."),
+    *("braintrust.", "crewai.", "gcp.vertex.agent.", "haystack.", "lmnr.", "pydantic_ai.", "weave."),
+)
+
+AGENT_NAME_KEYS = ("gen_ai.agent.name", SpanAttributes.AGENT_NAME)
+SESSION_KEYS = (
+    SpanAttributes.SESSION_ID,
+    "gen_ai.conversation.id",
+    "traceloop.association.properties.session_id",
+    "langfuse.session.id",
+    "ai.telemetry.metadata.sessionId",
+    "ai.telemetry.metadata.session_id",
+    "mlflow.trace.session",
+    "group_id",
+)
+USER_KEYS = (
+    SpanAttributes.USER_ID,
+    "traceloop.association.properties.user_id",
+    "langfuse.user.id",
+    "ai.telemetry.metadata.userId",
+    "ai.telemetry.metadata.user_id",
+    "mlflow.trace.user",
+)
+#: How the resource attributes begin that tell the workers of one service apart.
+INSTANCE_KEYS = ("service.instance.id", "process.", "host.", "container.", "k8s.pod.", "k8s.node.")
+#: Names of the span events that mark a compaction, in lower case.
+MARK_EVENTS = {"compaction", "precompact", "postcompact"}
+
+_TELLING_KEYS = frozenset((*KINDS, *MESSAGE_SIGNS, *MODEL_SIGNS, *SESSION_KEYS, *USER_KEYS))
+
+
+class Facts(Struct, frozen=True, gc=False):
+    """What a span says about itself that decides the owner of a call."""
+
+    kind: Kind = Kind.OTHER
+    #: The span's name as an agent, if it is one.
+    agent: str | None = None
+    session_key: str | None = None
+    session: Any = None
+    user: Any = None
+
+
+_NO_FACTS = Facts()
+
+
+def is_genai(attributes: Mapping[str, Any]) -> bool:
+    return any(key.startswith(NAMESPACES) for key in attributes)
+
+
+def kind_of(attributes: Mapping[str, Any]) -> Kind:
+    is_named = is_other = False
+    for key, kinds in KINDS.items():
+        if isinstance(value := attributes.get(key), str):
+            kind = kinds.get(value)
+            if kind and kind is not Kind.OTHER:
+                return kind
+            is_named, is_other = True, is_other or kind is Kind.OTHER
+    signs = () if is_other else MESSAGE_SIGNS if is_named else MESSAGE_SIGNS + MODEL_SIGNS
+    return Kind.OTHER if attributes.keys().isdisjoint(signs) else Kind.CALL
+
+
+def facts_of(name: str, attributes: Mapping[str, Any]) -> Facts:
+    if attributes.keys().isdisjoint(_TELLING_KEYS):
+        return _NO_FACTS
+    kind, agent, user = kind_of(attributes), None, None
+    if kind is Kind.AGENT:
+        agent = str(next(filter(None, map(attributes.get, AGENT_NAME_KEYS)), name))
+    for key in USER_KEYS:
+        if (user := attributes.get(key)) is not None:
+            break
+    for key in SESSION_KEYS:
+        if (session := attributes.get(key)) is not None and session != "":
+            return Facts(kind, agent, key, session, user)
+    return Facts(kind, agent, user=user)

@@ -1,0 +1,129 @@
+"""Turn a batch of spans into requests, one at a time, and settle what each one carried."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from freshspan.engine import oversize
+from freshspan.engine.counters import totals
+from freshspan.engine.drafting import Admitted, Carried, Draft
+from freshspan.engine.options import Options
+from freshspan.engine.problems import Problems
+from freshspan.engine.store import Store
+from freshspan.spans import Origin, Span
+
+
+class Request:
+    """Spans that arrive together or not at all, and so may rely on each other."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        #: As OTLP protobuf. It is over the limit only if the request is a single span that cannot shrink.
+        self.size = 0
+        self.carried = Carried()
+        self._origins: set[Origin] = set()
+
+    def size_with(self, draft: Draft) -> int:
+        origin = draft.span.origin
+        return self.size + draft.size + (0 if origin in self._origins else origin.size)
+
+    def add(self, draft: Draft) -> None:
+        self.size = self.size_with(draft)
+        self.spans.append(draft.span)
+        self._origins.add(draft.span.origin)
+        self.carried.add(draft)
+        totals.bytes_after += draft.size
+        totals.bytes_before += draft.size + draft.saved
+
+
+class Batch:
+    """After each `next_request`, call one of `delivered`, `failed` and `try_again`. It may be abandoned."""
+
+    def __init__(
+        self,
+        spans: Sequence[Span],
+        admit: Callable[[int], Admitted | None],
+        store: Store,
+        options: Options,
+        problems: Problems,
+    ) -> None:
+        self._spans, self._admit = spans, admit
+        self._store, self._options, self._problems = store, options, problems
+        self._admitted = 0
+        #: Spans that have been admitted and are in no request, and those in the request under way.
+        self._waiting: deque[Span | Admitted] = deque()
+        self._sent: list[Span | Admitted] = []
+        self._request = Request()
+
+    def __len__(self) -> int:
+        """How many spans are still to go, besides those of the request under way."""
+        return len(self._spans) - self._admitted + len(self._waiting)
+
+    def next_request(self, max_bytes: int | None = None) -> Request | None:
+        """The next request, of at most `max_bytes` (default: `max_request_bytes`), or None at the end."""
+        limit = max_bytes or self._options.max_request_bytes
+        request, self._sent = Request(), []
+        self._request = request
+        while self._waiting or self._admit_next():
+            draft = self._draft(request, limit)
+            if request.spans and (request.size_with(draft) > limit or draft.travels_alone):
+                break
+            request.add(draft)
+            if draft.is_ahead:
+                break
+            self._sent.append(self._waiting.popleft())
+            if draft.travels_alone:
+                break
+        return request if request.spans else None
+
+    def delivered(self) -> None:
+        """The backend took all of the request. Only now may later spans leave out what it carried."""
+        self._store.settle(self._request.carried, self._options.resend)
+
+    def try_again(self) -> None:
+        """The request was not delivered, and its spans are to go into the next ones."""
+        totals.failed_requests += 1
+        self._waiting.extendleft(reversed(self._sent))
+
+    def failed(self) -> None:
+        """The request's spans are given up. What they carried goes out with later spans."""
+        totals.failed_requests += 1
+        if not self._request.carried.is_ahead:
+            return
+        if self._request.size > self._options.max_request_bytes:
+            self._problems.warn("a message over max_request_bytes was refused; restore will report a gap")
+            self._store.settle(self._request.carried, resend=False)
+        else:
+            # The call that it went ahead of could not be restored.
+            self._waiting.popleft()
+
+    def _admit_next(self) -> bool:
+        if self._admitted == len(self._spans):
+            return False
+        at, self._admitted = self._admitted, self._admitted + 1
+        try:
+            self._waiting.append(self._admit(at) or self._spans[at])
+        except Exception as error:
+            self._give_up_bounding(error)
+            self._waiting.append(self._spans[at])
+        return True
+
+    def _draft(self, request: Request, limit: int) -> Draft:
+        """The first waiting span as it would be in this request, or a span that must go ahead of it."""
+        waiting = self._waiting[0]
+        if isinstance(waiting, Span):
+            return Draft.of(waiting)
+        try:
+            draft = waiting.draft(request.carried)
+            room = limit - draft.span.origin.size
+            if draft.size <= room or request.spans or self._options.window == "lossy":
+                return draft
+            self._waiting[0] = waiting = oversize.with_every_list(waiting, self._store)
+            return oversize.next_draft(waiting, room)
+        except Exception as error:
+            self._give_up_bounding(error)
+            self._waiting[0] = waiting.span
+            return Draft.of(waiting.span)
+
+    def _give_up_bounding(self, error: Exception) -> None:
+        self._problems.unexpected("a span was exported unchanged", error)
+        totals.unread += 1

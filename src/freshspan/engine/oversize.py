@@ -1,0 +1,103 @@
+"""A call too large for one request sends its oldest messages ahead, in `freshspan.history` spans."""
+
+import os
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from openinference.semconv.trace import OpenInferenceSpanKindValues, SpanAttributes
+
+from freshspan import layout
+from freshspan.engine import window
+from freshspan.engine.drafting import Admitted, Carried, Draft, Selection, carrying, due_positions
+from freshspan.engine.ledger import NumberedList
+from freshspan.engine.store import Store
+from freshspan.layout import Layout, ListLayout, hint
+from freshspan.layout.attributes import HISTORY_SPAN
+from freshspan.layout.lists import SpanBuilder, SpanList, find_lists
+from freshspan.spans import Span
+from freshspan.spans.sizes import span_size
+
+
+def with_every_list(call: Admitted, store: Store) -> Admitted:
+    """The call with its tools and instructions numbered too, so that they can be sent ahead."""
+    recall = store.recall(call.place.owner)
+    reading = find_lists(call.span.attributes, call.span.events, call.place.kind, recall=recall)
+    return replace(call, reading=reading, admission=store.extend(call.admission, reading.lists))
+
+
+def next_draft(call: Admitted, room: int) -> Draft:
+    """The next span to send ahead or, once all those are delivered, the call itself."""
+    due = [set(due_positions(listed, Carried())) for listed in call.admission.lists]
+    kept = _shrink(call, due, room)
+    for listed, owed, positions in zip(call.admission.lists, due, kept, strict=True):
+        if ahead := sorted(owed.difference(positions)):
+            return _oldest_that_fit(call, listed, ahead, room)
+    return call.build(kept, kept)
+
+
+def _shrink(call: Admitted, due: list[set[int]], room: int) -> Selection:
+    """As much as fits of the call's window and then of what is due, shared evenly between its lists."""
+    lists, windows = call.reading.lists, call.windows()
+    nothing: Selection = [()] * len(lists)
+    bare = call.build(nothing, nothing).size
+    # If the rest of the span is too large by itself, leaving out its input too would not save it.
+    hopeless = bare > room
+    budget = (room if hopeless else room - bare) // len(lists)
+    while True:
+        kept: Selection = [_newest(*each, budget) for each in zip(lists, windows, due, strict=True)]
+        if hopeless or not budget or call.build(kept, nothing).size <= room:
+            return kept
+        budget //= 2
+
+
+def _newest(found: SpanList, shown: set[int], due: set[int], budget: int) -> list[int]:
+    roles = found.outline.roles
+    lead = window.leading_instructions(roles)
+    steps = [*window.steps_backwards(roles, lead), range(lead)]
+    kept: list[int] = []
+    for step in sorted(steps, key=shown.isdisjoint):
+        size = sum(found.outline.sizes[step.start : step.stop])
+        if size <= budget and not (shown.isdisjoint(step) and due.isdisjoint(step)):
+            kept += step
+            budget -= size
+    return sorted(kept)
+
+
+def _oldest_that_fit(call: Admitted, listed: NumberedList, positions: list[int], room: int) -> Draft:
+    """A span that is still too large holds a single message."""
+    sizes, count, total = listed.found.outline.sizes, 0, 0
+    while count < len(positions) and (total := total + sizes[positions[count]]) <= room:
+        count += 1
+    while (draft := _history_span(call, listed, positions[: count or 1])).size > room and count > 1:
+        count = count * 3 // 4
+    return draft
+
+
+def _history_span(call: Admitted, listed: NumberedList, positions: Sequence[int]) -> Draft:
+    body, (numbering, numbers) = SpanBuilder(), carrying(listed, positions)
+    listed.found.keep_alone(body, positions)
+    entry = ListLayout(*listed.found.address, layout.pack_numbers(numbers), [len(numbers)])
+    parent, tenant = call.span, call.place.tenant
+    whose = {tenant.session_key: tenant.session, SpanAttributes.USER_ID: tenant.user}
+    attributes = {
+        # Without a kind of its own, a backend would infer a model call from the messages.
+        SpanAttributes.OPENINFERENCE_SPAN_KIND: OpenInferenceSpanKindValues.CHAIN.value,
+        **{key: value for key, value in whose.items() if key and value is not None},
+        **body.spliced(),
+        **call.ledger_attributes(Layout(hint.ABSENT, True, [entry])),
+    }
+    span_id, time = int.from_bytes(os.urandom(8), "big") or 1, parent.start_time
+    span = Span(
+        HISTORY_SPAN,
+        parent.trace_id,
+        span_id,
+        parent.span_id,
+        time,
+        time,
+        attributes,
+        body.events,
+        parent.origin,
+    )
+    size = span_size(span)
+    # The call's own span counts these bytes as saved.
+    return Draft(span, size, call.admission.ledger, [(numbering, numbers)], -size, is_ahead=True)

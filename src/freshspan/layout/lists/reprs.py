@@ -1,0 +1,89 @@
+"""A list inside a Python `repr` that is a string in JSON text: `{"ev": "Setup(input=[..., ...])"}`.
+
+Instrumentors write this for an argument that JSON cannot hold. It is cut as JSON's own arrays are, in the
+escaped text, so that no byte changes.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from freshspan.conventions.lists import ListKind
+from freshspan.conventions.roles import repr_role
+from freshspan.layout import Address, ListLayout
+from freshspan.layout.lists import json_text
+from freshspan.layout.lists.base import Recall, SpanBuilder, SpanList, recall_nothing
+from freshspan.layout.lists.json_lists import JsonArray, JsonSingle
+from freshspan.layout.lists.paths import Path, tree
+from freshspan.layout.outline import OutlineBuilder
+
+CODEC = "repr"
+
+# Python's string literals as JSON escapes them: `\\` is a backslash, and `\"` a double quote.
+_ESCAPE = r"\\\\(?:\\.|[^\\])"
+_SINGLE_QUOTED = rf"'[^'\\]*(?:(?:{_ESCAPE}|\\[^\\])[^'\\]*)*'"
+_DOUBLE_QUOTED = rf'\\"[^\\]*(?:(?:{_ESCAPE}|\\[^\\"])[^\\]*)*\\"'
+_LITERAL = f"{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}"
+# Which list is meant. Stored spans are read by this rule too, so it is part of the format.
+_OPENING = re.compile(rf'"(?:\w+\()?(?:\w+=(?:{_LITERAL}|\w+), )*(?:input|messages)=[\[(]')
+_TOKEN = re.compile(rf"""{_LITERAL}|(?P<open>[\[({{])|(?P<close>[\])}}])|(?P<gap>, )|(?P<stray>['"])""")
+_GAP = ", "
+
+
+@dataclass(slots=True, eq=False)
+class ReprList(JsonArray):
+    def value(self, position: int) -> str:
+        return str(json.loads(f'"{self.item(position)}"', strict=False))
+
+    def _render(self, items: Sequence[str], original: ListLayout | None = None) -> str:
+        return self.text[self.start] + _GAP.join(items) + self.text[self.end - 1]
+
+    def describe(self, entry: ListLayout) -> None:
+        """The spacing is always the same."""
+
+    def keep_alone(self, body: SpanBuilder, positions: Sequence[int]) -> None:
+        text = f'"messages={self._render([self.item(position) for position in positions])}"'
+        for name in reversed(self.address.path):
+            text = f"{{{json.dumps(name)}: {text}}}"
+        body.attributes[self.address.attribute] = text
+
+
+def read(attribute: str, text: object, paths: Iterable[Path], recall: Recall) -> list[SpanList]:
+    """The lists in the strings at `paths`. Raises as `json_text.read` does."""
+    if not isinstance(text, str) or not json_text.looks_like_json(text):
+        return []
+    wanted = tree((path, ListKind.COPY) for path in paths if f'"{path[-1]}"' in text)
+    found: list[SpanList] = []
+    for string in json_text.read(attribute, text, wanted, recall_nothing) if wanted.children else ():
+        if isinstance(string, JsonSingle) and (opening := _OPENING.match(text, string.start, string.end)):
+            address = Address(CODEC, attribute, string.address.path)
+            found += _list(address, text, opening.end(), string.end - 1, recall)
+    return found
+
+
+def _list(address: Address, text: str, inside: int, limit: int, recall: Recall) -> list[ReprList]:
+    """The list whose first item starts at `inside`, or none if its quotes or brackets do not pair up."""
+    builder = OutlineBuilder(recall(address), json_text.TextHasher(json_text.characters_of(text), inside))
+    outline, depth = builder.outline, 0
+    start = inside + outline.end
+    # Past the items that are known, a gap or the end must come first.
+    known = len(outline) > 0
+    for token in _TOKEN.finditer(text, start, limit):
+        kind = token.lastgroup
+        if kind == "stray" or (known and (token.start() != start or kind not in ("gap", "close"))):
+            return _list(address, text, inside, limit, recall_nothing) if known else []
+        if depth == 0 and kind in ("gap", "close"):
+            item = text[start : token.start()]
+            if item:
+                builder.add(item.encode(), repr_role(item))
+                outline.gaps.append(_GAP if outline.ends else "")
+                outline.ends.append(token.start() - inside)
+            elif not known and (kind == "gap" or outline.ends):
+                return []
+            if kind == "close":
+                return [ReprList(address, ListKind.HISTORY, builder.finish(), text, inside - 1, token.end())]
+            start, known = token.end(), False
+        else:
+            depth += (kind == "open") - (kind == "close")
+    return []

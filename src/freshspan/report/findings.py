@@ -1,0 +1,86 @@
+"""What a report holds. These names are the members of `freshspan report --json`: see docs/report.md."""
+
+from dataclasses import dataclass, field
+
+from freshspan.report.breaks import Cause
+from freshspan.report.copies import Copy
+
+
+@dataclass
+class Stock:
+    """What bounding would do. Sizes are of all the spans, and counts of those that are not yet bounded."""
+
+    #: Bytes under each window.
+    windows: dict[str, int]
+    calls_with_history: int = 0
+    calls_without_session: int = 0
+    #: Calls with no session that would be exported whole although earlier replies are in their prompt.
+    restarts_without_session: int = 0
+    fresh_calls: int = 0
+
+
+@dataclass
+class Bounded:
+    """What bounding did."""
+
+    #: Of all the spans once restored. A lower bound unless every one can be.
+    original_bytes: int = 0
+    spans: int = 0
+    fresh: int = 0
+    restorable: int = 0
+    #: Of the rest, those of the `lossy` window.
+    lossy: int = 0
+    #: Why the first few of the others cannot be restored.
+    incomplete: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Attribute:
+    name: str
+    #: Which spans it is on.
+    on: str
+    bytes: int
+
+
+@dataclass
+class Waste:
+    """Bytes here are those of messages, not of OTLP. Tokens are None unless spans give them."""
+
+    calls: int = 0
+    #: Calls that were not looked at, because part of their prompt is missing.
+    skipped_calls: int = 0
+    prompt_bytes: int = 0
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    calls_with_copies: int = 0
+    copied_bytes: int = 0
+    copies: list[Copy] = field(default_factory=list)
+    cache_breaks: list[Cause] = field(default_factory=list)
+    end_changes: list[Cause] = field(default_factory=list)
+
+
+@dataclass
+class Advice:
+    code: str
+    text: str
+
+
+@dataclass
+class Report:
+    unit: str = "OTLP protobuf bytes, uncompressed"
+    spans: int = 0
+    model_calls: int = 0
+    #: Further copies of a span, which are in no other figure.
+    duplicates: int = 0
+    bytes: int = 0
+    #: Spans that lost attributes or events to the SDK's limit.
+    cut_spans: int = 0
+    stock: Stock | None = None
+    bounded: Bounded | None = None
+    #: What remains under the `turn` window, or on the span as it is if that is already bounded.
+    largest_attributes: list[Attribute] = field(default_factory=list)
+    #: Of what remains, the instructions and tools on stale calls.
+    instruction_and_tool_bytes: int = 0
+    waste: Waste = field(default_factory=Waste)
+    advice: list[Advice] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,119 @@
+"""A report as plain lines of text."""
+
+import textwrap
+from collections.abc import Iterator
+
+from freshspan.prompts.wording import counted, saving, size
+from freshspan.report.breaks import Cause
+from freshspan.report.findings import Bounded, Report, Stock, Waste
+
+_WIDTH = 100
+_WINDOWS = {"turn": "the default", "delta": "only what is new", "lossy": "cannot be restored"}
+
+
+def report_lines(report: Report) -> Iterator[str]:
+    """The lines hold users' text as it is: make them safe before printing."""
+    yield f"{counted(report.spans, 'span')}, {counted(report.model_calls, 'model call')}"
+    if report.duplicates:
+        yield f"{counted(report.duplicates, 'duplicate span')} left out"
+    if not report.spans:
+        return
+    yield from ("", f"Size ({report.unit})")
+    if report.bounded:
+        yield from _bounded(report, report.bounded)
+    else:
+        yield _row("now", report.bytes)
+    if report.stock:
+        yield from _windows(report, report.stock)
+    yield f"  {counted(report.cut_spans, 'span')} already cut at the SDK's limit (128 attributes by default)"
+    yield from _attributes(report)
+    if report.waste.calls or report.waste.skipped_calls:
+        yield from _waste(report.waste)
+    if report.advice:
+        yield from ("", "Advice")
+    for advice in report.advice:
+        yield from textwrap.wrap(advice.text, _WIDTH, initial_indent="  - ", subsequent_indent="    ")
+
+
+def _row(label: str, count: int, remark: str = "") -> str:
+    return f"  {label:<10}{size(count):>9}   {remark}".rstrip()
+
+
+def _windows(report: Report, stock: Stock) -> Iterator[str]:
+    for name, count in stock.windows.items():
+        yield _row(name, count, f"{saving(report.bytes, count):<16}{_WINDOWS[name]}")
+
+
+def _bounded(report: Report, bounded: Bounded) -> Iterator[str]:
+    change = saving(bounded.original_bytes, report.bytes)
+    if bounded.restorable == bounded.spans:
+        yield _row("restored", bounded.original_bytes)
+        yield _row("now", report.bytes, change)
+    else:
+        yield _row("restored", bounded.original_bytes, "without the messages that are missing")
+        yield _row("now", report.bytes, "the whole saving is unknown")
+    yield (
+        f"  {counted(bounded.spans, 'bounded span')}: {bounded.fresh:,} fresh, "
+        f"{bounded.restorable:,} can be restored"
+    )
+    yield from (f"    {line}" for line in bounded.incomplete)
+
+
+def _attributes(report: Report) -> Iterator[str]:
+    total = report.stock.windows["turn"] if report.stock else report.bytes
+    if report.largest_attributes:
+        yield from ("", "Largest attributes that remain" + (" under turn" if report.stock else ""))
+    for each in report.largest_attributes:
+        yield f"  {size(each.bytes):>9} {each.bytes / total:>4.0%}  {each.name} on {each.on}"
+
+
+def _waste(waste: Waste) -> Iterator[str]:
+    yield from ("", "Prompt waste (bytes of messages)")
+    tokens = _tokens(waste.prompt_tokens, waste.cached_tokens)
+    yield f"  {counted(waste.calls, 'call')} sent {size(waste.prompt_bytes)}{tokens}"
+    if waste.skipped_calls:
+        yield f"  {counted(waste.skipped_calls, 'call')} left out, because part of the prompt is missing"
+    if not waste.calls:
+        return
+    if waste.copies:
+        calls = counted(waste.calls_with_copies, "call")
+        yield f"  Copies within a prompt: {size(waste.copied_bytes)} re-sent in {calls}"
+    else:
+        yield "  Copies within a prompt: none"
+    for copy in waste.copies[:5]:
+        most = f"up to {copy.most_copies} copies (span {copy.span_id})"
+        yield f"    {size(copy.resent_bytes):>9}  {copy.role} message, {most}"
+        yield f'{"":15}"{copy.excerpt}"'
+
+    major, minor = waste.cache_breaks, waste.end_changes
+    yield f"  Cache breaks: {_total(major) if major else 'none'}"
+    for cause in major[:5]:
+        yield from _cause(cause)
+    if minor:
+        yield f"  Changes at the end only (expected when reminders expire): {_total(minor)}"
+        yield from _cause(minor[0])
+
+
+def _total(causes: list[Cause]) -> str:
+    resent, calls = sum(cause.resent_bytes for cause in causes), sum(cause.calls for cause in causes)
+    return f"{size(resent)} re-sent in {counted(calls, 'call')}"
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    what = "the tools" if cause.role == "tools" else f"{cause.role} message"
+    calls = counted(cause.calls, "call") + _tokens(cause.prompt_tokens, cause.cached_tokens)
+    yield f"    {size(cause.resent_bytes):>9}  {what} {cause.change}, in {calls}"
+    example = cause.examples[0]
+    where = f"message {example.message}" if example.message else "ahead of the history"
+    yield f"{'':15}{where}, from span {example.previous_span_id} to {example.span_id}"
+    for sign, text in (("-", example.before), ("+", example.after)):
+        if text:
+            yield f'{"":15}{sign} "{text}"'
+
+
+def _tokens(prompt: int | None, cached: int | None) -> str:
+    if prompt is None:
+        return ""
+    return (
+        f" ({counted(prompt, 'prompt token')}{'' if cached is None else f', {cached:,} read from the cache'})"
+    )

@@ -1,0 +1,14 @@
+"""Rebuild the original spans from bounded ones. It never guesses: what is not there is reported."""
+
+from freshspan.restoring.archive import Archive, group_of, is_bounded, is_history_span
+from freshspan.restoring.results import ListState, MissingSpansError, Restored
+
+__all__ = [
+    "Archive",
+    "ListState",
+    "MissingSpansError",
+    "Restored",
+    "group_of",
+    "is_bounded",
+    "is_history_span",
+]

@@ -1,0 +1,1 @@
+"""The adapter for OpenTelemetry's SDK: the processor, the exporter, `instrument` and `agent`."""
