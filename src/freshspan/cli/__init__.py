@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-COMMANDS = ("demo", "show", "restore", "bound", "report")
+COMMANDS = ("demo", "show", "restore", "bound", "report", "proxy")
 
 
 class _Commands(click.Group):

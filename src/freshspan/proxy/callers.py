@@ -1,0 +1,52 @@
+"""Which headers go on to the backend, and which of them keep tenants apart."""
+
+import hashlib
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from freshspan.proxy.answers import Headers
+
+#: These describe one connection or one body, and the proxy makes its own of both.
+_ONE_HOP = frozenset(
+    {
+        *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
+        *("te", "trailer", "transfer-encoding", "upgrade", "http2-settings", "expect", "host"),
+        *("accept", "accept-encoding", "content-encoding", "content-length", "content-type"),
+        *("content-digest", "content-md5", "digest", "repr-digest"),
+    }
+)
+#: Backends make up their own headers for keys and projects, so every header is taken to name a tenant
+#: unless it is one of these, which change from request to request or from worker to worker.
+_NEUTRAL = frozenset(
+    {
+        *("user-agent", "date", "via", "traceparent", "tracestate", "b3", "uber-trace-id", "sentry-trace"),
+        *("x-request-id", "x-correlation-id", "x-amzn-trace-id", "x-cloud-trace-context", "x-request-start"),
+        *("x-forwarded-for", "x-forwarded-port", "x-forwarded-proto", "x-real-ip", "cf-ray"),
+        *("x-b3-traceid", "x-b3-spanid", "x-b3-parentspanid", "x-b3-sampled", "x-b3-flags"),
+        *("x-envoy-attempt-count", "x-envoy-expected-rq-timeout-ms", "x-envoy-external-address"),
+        *("x-envoy-peer-metadata", "x-envoy-peer-metadata-id", "accept-language", "sec-fetch-mode"),
+    }
+)
+
+
+def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
+    pairs = list(headers)
+    listed = ",".join(value.lower() for name, value in pairs if name.lower() == "connection")
+    dropped = _ONE_HOP.union(map(str.strip, listed.split(",")))
+    return [(name, value) for name, value in pairs if name.lower() not in dropped]
+
+
+class Caller(NamedTuple):
+    """What a client's request holds besides its body. All of it goes on to the backend."""
+
+    headers: Headers
+    #: Still percent-encoded.
+    query: str = ""
+
+    def credential(self, neutral_headers: Collection[str]) -> bytes:
+        """A digest of all that may name a tenant."""
+        named = ((name.lower(), value) for name, value in self.headers)
+        telling = [pair for pair in named if pair[0] not in _NEUTRAL and pair[0] not in neutral_headers]
+        # The values of a repeated header keep their order, as a backend may go by the first.
+        telling.sort(key=lambda pair: pair[0])
+        return hashlib.blake2b(ascii((telling, self.query)).encode(), digest_size=16).digest()

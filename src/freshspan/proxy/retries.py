@@ -1,0 +1,106 @@
+"""Keep spans restorable when a client sends them again.
+
+After a time-out or a refusal, the backend may have stored a request all the same. Given a span twice, Phoenix
+keeps the first copy, Jaeger both, and others the last. So that it does not matter which copy stays:
+
+- A span that was sent before is bounded apart, with only the spans that were in its request. No later span
+  relies on that copy, and it relies on no earlier span.
+- A request settles nothing once its retry has arrived, since either may be stored first.
+- A span that was delivered, though its client was never told so, is not sent again.
+"""
+
+import itertools
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from freshspan.proxy.sealed import SealedSpan
+from freshspan.spans import Span
+
+#: Of each kind. Together they take about 20 MB.
+_MAX_SPANS = 50_000
+#: Twice as long as the Collector retries. After this, a span that comes again is meant to be stored again.
+_RETRY_SECONDS = 600
+_NEVER_SENT = 0
+
+V = TypeVar("V")
+
+
+class Retries:
+    """The spans that came lately, by hash."""
+
+    def __init__(self) -> None:
+        #: The last attempt that held each opened span, and the number of the last request that it went in.
+        self.sent: OrderedDict[int, tuple[Attempt, int]] = OrderedDict()
+        #: When each span was delivered whose client has not heard of it.
+        self.unacknowledged: OrderedDict[int, float] = OrderedDict()
+        self.numbers = itertools.count(_NEVER_SENT + 1)
+
+
+class Attempt:
+    """One request of a client, which may hold spans that earlier ones held."""
+
+    __slots__ = ("_credential", "_retries", "is_overtaken")
+
+    def __init__(self, retries: Retries, credential: bytes) -> None:
+        self._retries, self._credential = retries, credential
+        #: Whether a later attempt holds one of its spans.
+        self.is_overtaken = False
+
+    def sort_out(self, spans: list[SealedSpan]) -> tuple[list[SealedSpan], list[SealedSpan]]:
+        """The spans that an earlier attempt delivered, and those that are still to go."""
+        unacknowledged, oldest = self._retries.unacknowledged, time.monotonic() - _RETRY_SECONDS
+        while unacknowledged and next(iter(unacknowledged.values())) < oldest:
+            unacknowledged.popitem(last=False)
+        if not unacknowledged:
+            return [], spans
+        delivered: list[SealedSpan] = []
+        due: list[SealedSpan] = []
+        for span in spans:
+            (delivered if hash((self._credential, span)) in unacknowledged else due).append(span)
+        return delivered, due
+
+    def groups(self, spans: Iterable[Span]) -> list[tuple[bytes, list[Span]]]:
+        """The spans that may be bounded together, each group with the credential that keeps it apart."""
+        groups: defaultdict[int, list[Span]] = defaultdict(list)
+        for span in spans:
+            key = self._key(span)
+            attempt, number = self._retries.sent.get(key, (self, _NEVER_SENT))
+            if attempt is not self:
+                attempt.is_overtaken = True
+            _remember(self._retries.sent, key, (self, number))
+            groups[number].append(span)
+        return [
+            (self._credential if number == _NEVER_SENT else self._one_off_credential(), members)
+            for number, members in groups.items()
+        ]
+
+    def note_request(self, spans: Iterable[Span]) -> None:
+        """Call this before the request is sent."""
+        entry = self, next(self._retries.numbers)
+        for span in spans:
+            _remember(self._retries.sent, self._key(span), entry)
+
+    def finish(self, delivered: Sequence[SealedSpan], *, is_acknowledged: bool) -> None:
+        unacknowledged = self._retries.unacknowledged
+        if not is_acknowledged:
+            for span in delivered:
+                _remember(unacknowledged, hash((self._credential, span)), time.monotonic())
+        elif unacknowledged:
+            for span in delivered:
+                unacknowledged.pop(hash((self._credential, span)), None)
+
+    def _key(self, span: Span) -> int:
+        # With the start time, since a program that seeds `random` repeats its ids.
+        return hash((self._credential, span.origin.original, span.trace_id, span.span_id, span.start_time))
+
+    def _one_off_credential(self) -> bytes:
+        return b"%b%d" % (self._credential, next(self._retries.numbers))
+
+
+def _remember(table: OrderedDict[int, V], key: int, value: V) -> None:
+    table[key] = value
+    table.move_to_end(key)
+    if len(table) > _MAX_SPANS:
+        table.popitem(last=False)

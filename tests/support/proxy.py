@@ -1,0 +1,60 @@
+"""Run `freshspan proxy` on loopback, for the length of a `with` block."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import requests
+
+COMMAND = (sys.executable, "-m", "freshspan", "proxy")
+#: The system picks the ports. A later flag overrides these.
+ANY_PORTS = ("--listen", "127.0.0.1:0", "--grpc-listen", "127.0.0.1:0")
+
+
+class Proxy:
+    """`url` takes OTLP/HTTP and serves the backend. `grpc_address` is HOST:PORT, or None."""
+
+    def __init__(self, process, log):
+        self.process, self._log = process, log
+        self.wait_for("Open the UI")
+        self.url = re.search(r"\(HTTP\) +(\S+)/v1/traces", self.output)[1]
+        self.grpc_address = next(iter(re.findall(r"\(gRPC\) +http://(\S+)", self.output)), None)
+
+    @property
+    def output(self):
+        """All that it has printed or logged."""
+        return self._log.read_text(encoding="utf-8")
+
+    def wait_for(self, text):
+        deadline = time.monotonic() + 120
+        while True:
+            is_running = self.process.poll() is None
+            if text in self.output:
+                return
+            assert is_running and time.monotonic() < deadline, self.output
+            time.sleep(0.02)
+
+    def metric(self, name):
+        """The name has its labels, and lacks `freshspan_`."""
+        lines = requests.get(f"{self.url}/freshspan/metrics", timeout=60).text.splitlines()
+        samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return int(samples.get(f"freshspan_{name}", 0))
+
+
+@contextmanager
+def running_proxy(backend_url, *flags, command=COMMAND, listen=ANY_PORTS, env=None):
+    """Fails at the end if the proxy has logged a fault of its own."""
+    with tempfile.TemporaryDirectory() as folder, open(log := Path(folder, "log"), "w") as stream:
+        arguments = [*command, backend_url, *listen, *map(str, flags)]
+        process = subprocess.Popen(arguments, stdout=stream, stderr=stream, env=env)
+        try:
+            proxy = Proxy(process, log)
+            yield proxy
+            assert not re.search(r"unexpected|Traceback|Error at (?!http_parser)", proxy.output), proxy.output
+        finally:
+            process.kill()
+            process.wait()
