@@ -1,0 +1,1 @@
+"""The adapter for OTLP messages: requests as span views and back, in protobuf and in JSON."""
