@@ -55,7 +55,7 @@ def test_only_the_selected_span_is_written(store, out):
 
 
 def test_what_is_incomplete_is_written_flagged_and_named(store, out, tmp_path):
-    spans = conversation(30).spans
+    spans = conversation(30, resend=False).spans
     result = run("restore", store(spans[:2] + spans[3:27] + spans[28:]), "-o", out)
     assert result.exit_code == 1
     assert "26 spans" in result.stderr and "calls: 3, 28" in result.stderr

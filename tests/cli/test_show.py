@@ -75,7 +75,7 @@ def test_a_bounded_span_shows_what_the_stock_one_does(show, stack, window):
         assert ("changes since" in ours.stdout) == ("changes since" in theirs.stdout) == bool(more)
         assert (
             ours.stdout.replace(" (on this span)", "").partition("\n\n")[2]
-            == theirs.stdout.partition("\n\n")[2]
+            == theirs.stdout.replace(" (on this span)", "").partition("\n\n")[2]
         )
     request = show(span, bounded, "--json").stdout
     if "input.value" in span.attributes:
@@ -133,7 +133,7 @@ def test_diff_reaches_across_a_compaction(show):
     rig = conversation(4)
     span = rig.call([system(), user("summary")], session="s")
     output = show(span, rig.spans, "--diff").stdout
-    assert output.startswith("call 1, ") and "changes since call 4, " in output
+    assert output.startswith("call 5, ") and "changes since call 4, " in output
     assert headings(output)[-3:] == ["- [8] user", "+ [2] user", "[reply]"]
 
 

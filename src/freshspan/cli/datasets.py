@@ -13,11 +13,11 @@ import click
 from freshspan.cli.output import STANDARD_OUTPUT, name_of, open_output, safe
 from freshspan.prompts.atif import EXTENSIONS, atif_document
 from freshspan.prompts.calls import Call
-from freshspan.prompts.chat import chat_record
+from freshspan.prompts.chat import chat_line, has_reply
 from freshspan.prompts.folding import fold
 from freshspan.prompts.model import Media
-from freshspan.prompts.request import dumps
 from freshspan.prompts.tree import Tree
+from freshspan.prompts.values import dumps
 from freshspan.prompts.wording import counted
 
 
@@ -37,16 +37,13 @@ def opened(output: str, inputs: Sequence[str], *, takes_directory: bool) -> Iter
             yield Target(output, inputs, stream)
 
 
-def write_messages(calls: Iterable[Call], tree: Tree, target: Target, reply_apart: bool) -> str:
+def write_messages(calls: Iterable[Call], target: Target, reply_apart: bool) -> str:
     """Returns what to tell the user."""
     written = unanswered = 0
     for call in calls:
-        record = chat_record(call, tree.place(call.restored.span), reply_apart=reply_apart)
-        print(dumps(record), file=target.stream)
+        print(chat_line(call, call.caller, reply_apart=reply_apart), file=target.stream)
         written += 1
-        unanswered += (
-            "reply" not in record and len(record["messages"]) == record["metadata"]["prompt_messages"]
-        )
+        unanswered += not has_reply(call)
     note = f" {unanswered:,} of them recorded no reply." if unanswered else ""
     return f"Wrote {counted(written, 'call')} to {name_of(target.path)}.{note}"
 

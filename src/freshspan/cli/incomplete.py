@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from freshspan.cli.output import echo, safe
-from freshspan.prompts.tree import Key, key_of
 from freshspan.prompts.wording import counted
 from freshspan.restoring import Restored
+from freshspan.spans.ancestry import SpanKey, key_of
 
 #: Up to this many spans are listed one by one.
 _LISTED = 20
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _Lack:
     line: str
     ledger: str | None
     call: int
@@ -22,14 +22,14 @@ class Incomplete:
     """It keeps a line on each span, and never the span: restored ones may not fit in memory together."""
 
     def __init__(self) -> None:
-        self._entries: dict[Key, _Entry] = {}
+        self._entries: dict[SpanKey, _Lack] = {}
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
     def add(self, restored: Restored, line: str) -> None:
         ledger = restored.ledger if restored.missing else None
-        self._entries[key_of(restored.span)] = _Entry(line, ledger, restored.call or 0)
+        self._entries[key_of(restored.span)] = _Lack(line, ledger, restored.call or 0)
 
     def report(self) -> None:
         entries = list(self._entries.values())

@@ -1,14 +1,14 @@
 """`freshspan restore`: write bounded spans out whole, or send them again."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
 
 import click
 
 from freshspan.cli import datasets
 from freshspan.cli.arguments import reads_spans
+from freshspan.cli.cataloguing import add_surroundings, open_catalog
 from freshspan.cli.copies import Copier
 from freshspan.cli.incomplete import Incomplete
 from freshspan.cli.inputs import Inputs
@@ -17,7 +17,7 @@ from freshspan.cli.progress import progress
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.spans import is_model_call, read_prompt
+from freshspan.prompts.reading import PromptReader, is_model_call
 from freshspan.prompts.wording import counted
 from freshspan.restoring import Archive, is_history_span
 from freshspan.sdk.spans import readable
@@ -92,7 +92,7 @@ class _Job:
 
     def __init__(self, inputs: Inputs) -> None:
         self.incomplete = Incomplete()
-        self._inputs = inputs
+        self._inputs, self._hidden = inputs, 0
 
     def write_spans(self, output: str) -> None:
         with open_output(output, self._inputs.paths) as stream:
@@ -100,16 +100,17 @@ class _Job:
         echo(f"Wrote {counted(len(self._index[1]), 'span')} to {name_of(output)}.", err=True)
 
     def write_calls(self, output: str, form: str, reply_apart: bool) -> None:
-        with datasets.opened(output, self._inputs.paths, takes_directory=form == "atif") as target:
-            spans = list(self._inputs)
-            wanted = list(filter(self._inputs.is_selected, spans))
-            catalog = Catalog(chain(spans, self._earlier_responses(wanted)))
-            calls = self._calls(catalog, wanted)
+        with (
+            datasets.opened(output, self._inputs.paths, takes_directory=form == "atif") as target,
+            open_catalog() as catalog,
+        ):
             if form == "atif":
-                summary = datasets.write_atif(calls, catalog.tree, target)
+                summary = datasets.write_atif(self._calls(catalog), catalog.tree, target)
             else:
-                summary = datasets.write_messages(calls, catalog.tree, target, reply_apart)
+                summary = datasets.write_messages(self._calls(catalog), target, reply_apart)
         echo(summary, err=True)
+        if self._hidden:
+            echo(f"Left out: {_no_prompt(self._hidden)}.", err=True)
 
     def send(self, url: str, project: str | None) -> None:
         copier = Copier(set(self._index[1]), project)
@@ -150,19 +151,32 @@ class _Job:
                 self.incomplete.add(restored, restored.describe())
             yield restored.span
 
-    def _earlier_responses(self, wanted: list[Span]) -> Iterable[Span]:
-        """A history that the provider holds is on spans of other ledgers, which a selection leaves out."""
-        calls = filter(is_model_call, wanted) if self._inputs.has_selection else ()
-        continuing = [span for span in calls if read_prompt(span).previous_response_id]
-        return self._inputs.around(continuing) if continuing else ()
-
-    def _calls(self, catalog: Catalog, wanted: list[Span]) -> Iterator[Call]:
+    def _calls(self, catalog: Catalog) -> Iterator[Call]:
+        self._fill(catalog)
         done = 0
-        with progress("Restoring", sum(map(is_model_call, wanted))) as report:
-            for done, call in enumerate(catalog.calls(wanted), 1):
+        with progress("Restoring", len(catalog.wanted)) as report:
+            for done, call in enumerate(catalog.model_calls(), 1):
+                if call.is_hidden:
+                    self._hidden += 1
+                    continue
                 if call.problem:
                     self.incomplete.add(call.restored, call.describe())
                 yield call
                 report(done)
-        if not done:
-            raise SourceError(f"found no model call with a recorded prompt in {self._inputs.name}")
+        if done == self._hidden:
+            only = f", only {_no_prompt(done)}" if done else ""
+            raise SourceError(f"found no model call with a recorded prompt in {self._inputs.name}{only}")
+
+    def _fill(self, catalog: Catalog) -> None:
+        reader, continuing = PromptReader(), []
+        for span in self._inputs:
+            catalog.add(span, wanted=(is_selected := self._inputs.is_selected(span)))
+            # A history that the provider holds is on other spans, which a selection may leave out.
+            if self._inputs.has_selection and is_selected and is_model_call(span):
+                continuing += [span] if reader.read(span).adds_to_held else []
+        if continuing:
+            add_surroundings(catalog, self._inputs, continuing)
+
+
+def _no_prompt(count: int) -> str:
+    return f"{counted(count, 'call')} whose prompt the instrumentor hid or did not capture"

@@ -8,19 +8,19 @@ from typing import Any
 import click
 
 from freshspan.cli.arguments import parse_selection, reads_spans
+from freshspan.cli.cataloguing import add_surroundings, open_catalog
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import STANDARD_OUTPUT, echo, open_output, safe
-from freshspan.layout.attributes import CALL
 from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.changes import changes
 from freshspan.prompts.display import Line, Look, header, whole_prompt
+from freshspan.prompts.reading import is_model_call
 from freshspan.prompts.request import request_json
-from freshspan.prompts.spans import is_model_call
-from freshspan.prompts.values import count_of
+from freshspan.prompts.threads import Threads
 from freshspan.restoring import is_history_span
-from freshspan.sources.selection import ledger_of
 from freshspan.spans import Span
+from freshspan.spans.ancestry import SpanKey, key_of
 
 _STYLES: dict[Look, dict[str, Any]] = {
     "heading": {"bold": True},
@@ -44,21 +44,23 @@ def show(span_id: str, diff: bool, as_json: bool, inputs: Inputs) -> None:
     if diff and as_json:
         raise click.UsageError("--diff and --json cannot be combined")
     inputs.select_spans(parse_selection(span=span_id).span_ids)
-    spans = list(inputs)
-    span = _the_span([each for each in spans if inputs.is_selected(each)])
-    catalog = Catalog(spans)
-    call = catalog.read(span)
-    if not (call.prompt.messages or call.prompt.instructions or call.problem):
-        raise click.ClickException(safe(_why_no_prompt(call), one_line=True))
-
-    if as_json:
-        with open_output(STANDARD_OUTPUT) as stream:
-            stream.write(request_json(call) + "\n")
-    elif diff and (before := _previous(call, catalog, inputs)):
-        _print(chain(header(call), changes(before, call)))
-    else:
-        note = [Line("no earlier call of this conversation was found, so all of it is new", "quiet")] * diff
-        _print(chain(header(call), note, whole_prompt(call)))
+    with open_catalog() as catalog:
+        matches = []
+        for each in inputs:
+            catalog.add(each)
+            matches += [each] if inputs.is_selected(each) else []
+        span = _the_span(matches)
+        call = catalog.read(span)
+        if call.is_hidden and not call.prompt.instructions:
+            raise click.ClickException(safe(_why_no_prompt(call), one_line=True))
+        if as_json:
+            with open_output(STANDARD_OUTPUT) as stream:
+                stream.write(request_json(call) + "\n")
+        elif is_model_call(span) and (diff or call.restored.call or call.prompt.adds_to_held):
+            add_surroundings(catalog, inputs, [span])
+            call = _print_in_conversation(catalog.read(span), catalog, diff)
+        else:
+            _print(chain(header(call), whole_prompt(call)))
     if call.problem:
         echo(f"Incomplete: {safe(call.describe(), one_line=True)}", err=True)
         sys.exit(1)
@@ -81,7 +83,7 @@ def _the_span(matches: Sequence[Span]) -> Span:
 
 
 def _why_no_prompt(call: Call) -> str:
-    span = call.restored.span
+    span = call.span
     name = f"span {call.span_id} ({span.name})"
     if not is_model_call(span):
         return f"{name} is not a model call, and holds no messages"
@@ -89,17 +91,27 @@ def _why_no_prompt(call: Call) -> str:
     return f"{name} records no prompt: its instrumentor hides or does not capture content{parent}"
 
 
-def _previous(call: Call, catalog: Catalog, inputs: Inputs) -> Call | None:
-    ledger, number = call.restored.ledger, call.restored.call or 0
-    in_ledger = {
-        count_of((span.attributes or {}).get(CALL)) or 0: span
-        for span in catalog.tree.spans.values()
-        if ledger and ledger_of(span) == ledger
-    }
-    if earlier := [each for each in in_ledger if each < number]:
-        return catalog.read(in_ledger[max(earlier)])
-    span = call.restored.span
-    return Catalog(inputs.around([span])).previous(span) if is_model_call(span) else None
+def _print_in_conversation(call: Call, catalog: Catalog, diff: bool) -> Call:
+    """Returns the call as it was printed."""
+    whole, threads, numbers = catalog.whole(call), Threads(), dict[SpanKey | None, int]({None: 0})
+    for each in chain(catalog.before(call), [whole]):
+        if each is whole or not each.is_hidden:
+            previous = threads.add(each).previous
+            # Only its ledger knows of the calls that an incomplete one lacks.
+            least = (each.restored.missing and each.restored.call) or 0
+            numbers[key_of(each.span)] = max(numbers[previous] + 1, least)
+    # A span that no ledger counted gives no sign of whether the earlier calls are all there.
+    number = numbers[key_of(call.span)] if call.restored.call else None
+    if diff and previous:
+        _print(
+            chain(
+                header(call, number), changes(catalog.read_key(previous), call, number and numbers[previous])
+            )
+        )
+        return call
+    note = [Line("no earlier call of this conversation was found, so all of it is new", "quiet")] * diff
+    _print(chain(header(whole, number), note, whole_prompt(whole)))
+    return whole
 
 
 def _print(lines: Iterable[Line]) -> None:

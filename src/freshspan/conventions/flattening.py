@@ -8,11 +8,11 @@ _MAX_DEPTH = 64
 
 
 def nest(
-    flat: Mapping[str, Any], whole_names: Sequence[str] = (), *, sparse: bool = False, depth: int = 0
+    flat: Mapping[str, Any], whole_names: Sequence[str] = (), *, loose: bool = False, depth: int = 0
 ) -> Any:
     """The value that these keys were flattened from. A key is not split inside one of `whole_names`.
 
-    Objects numbered from 0 make a list. With `sparse`, their numbers may have holes.
+    Objects numbered from 0 make a list. With `loose`, so do any values, and their numbers may have holes.
     """
     nested: dict[str, Any] = {}
     groups: dict[str, dict[str, Any]] = {}
@@ -25,10 +25,10 @@ def nest(
             nested[head] = groups.setdefault(head, {})
             groups[head][key[len(head) + 1 :]] = value
     for head, group in groups.items():
-        nested[head] = nest(group, whole_names, sparse=sparse, depth=depth + 1)
-    if groups and len(groups) == len(nested) and all(map(str.isdecimal, groups)):
-        indices = sorted(groups, key=lambda index: (len(index), index))
-        if sparse or indices == list(map(str, range(len(indices)))):
+        nested[head] = nest(group, whole_names, loose=loose, depth=depth + 1)
+    if nested and (loose or len(groups) == len(nested)) and all(map(str.isdecimal, nested)):
+        indices = sorted(nested, key=lambda index: (len(index), index))
+        if loose or indices == list(map(str, range(len(indices)))):
             return [nested[index] for index in indices]
     return nested
 
@@ -44,4 +44,4 @@ def under(attributes: Mapping[str, Any], prefix: str) -> Any:
     """The value flattened into the attributes named `PREFIX.*`, or None."""
     start = f"{prefix}."
     flat = {key[len(start) :]: attributes[key] for key in attributes if key.startswith(start)}
-    return nest(flat, sparse=True) if flat else None
+    return nest(flat, loose=True) if flat else None

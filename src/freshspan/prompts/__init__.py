@@ -14,7 +14,7 @@ from freshspan.prompts.model import (
     ToolCall,
     ToolResult,
 )
-from freshspan.prompts.spans import is_model_call, read_prompt
+from freshspan.prompts.reading import is_model_call, read_prompt
 
 __all__ = [
     "Media",

@@ -1,8 +1,9 @@
 """Write a trajectory in the Agent Trajectory Interchange Format, version 1.8."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
+
+from msgspec import to_builtins
 
 from freshspan.prompts.chat import chat_tools
 from freshspan.prompts.model import Media, Other, Part, Reasoning, Text, ToolCall, ToolResult
@@ -31,13 +32,13 @@ def atif_document(trajectory: Trajectory, save: SaveMedia) -> dict[str, Any]:
     incomplete = list(_incomplete(trajectory))
     return present(
         schema_version="ATIF-v1.8",
-        session_id=trajectory.place.scope.session,
+        session_id=trajectory.caller.tenant.session,
         trajectory_id=trajectory.id,
         agent=present(
             name=trajectory.name,
             version=trajectory.version,
             model_name=model,
-            tool_definitions=chat_tools(list(trajectory.tools.values())) or None,
+            tool_definitions=chat_tools(trajectory.tools.values()) or None,
         ),
         steps=[_step(number, entry, save) for number, entry in enumerate(entries, 1)],
         notes=f"Incomplete: the prompts of {len(incomplete)} call(s) lack messages." if incomplete else None,
@@ -70,7 +71,7 @@ def _step(number: int, entry: Entry, save: SaveMedia) -> dict[str, Any]:
     calls = entry.message.tool_calls if source == "agent" else []
     thoughts = [part for part in parts if isinstance(part, Reasoning) and source == "agent"]
     ids = [call.id or f"call_{number}_{index}" for index, call in enumerate(calls, 1)]
-    message, unplaced = _content([part for part in parts if part not in (*calls, *thoughts)], save)
+    message, unplaced = _content([part for part in parts if part not in calls and part not in thoughts], save)
     results = _results(entry, ids, save)
     metrics = tokens and present(
         prompt_tokens=tokens.prompt, completion_tokens=tokens.completion, cached_tokens=tokens.cache_read
@@ -142,7 +143,7 @@ def _content(parts: Sequence[Part], save: SaveMedia) -> tuple[str | list[dict[st
         elif isinstance(part, Other):
             unplaced.append(parsed(part.text) if part.is_json else {"type": part.type, "text": part.text})
         else:
-            unplaced.append(asdict(part))
+            unplaced.append(to_builtins(part))
     if all(each["type"] == "text" for each in content):
         return "\n".join(each["text"] for each in content), unplaced
     return content, unplaced

@@ -1,88 +1,166 @@
 """The model calls among stored spans, restored one at a time, each with all that the model saw."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import lru_cache
 
-from freshspan.prompts.calls import Call, restore_call
-from freshspan.prompts.dialogue import dialogue
-from freshspan.prompts.model import Message
-from freshspan.prompts.spans import read_prompt
-from freshspan.prompts.threads import Threads
-from freshspan.prompts.tree import Tree, key_of
-from freshspan.prompts.values import first, parsed
-from freshspan.restoring import Archive
+from msgspec import Struct
+from opentelemetry.sdk.trace import ReadableSpan
+
+from freshspan.conventions.kinds import Kind
+from freshspan.layout.attributes import LEDGER
+from freshspan.prompts.calls import Call, read_call
+from freshspan.prompts.counting import asks_alongside, each_once
+from freshspan.prompts.expiring import Expiring
+from freshspan.prompts.held import HeldHistories
+from freshspan.prompts.reading import PromptReader
+from freshspan.prompts.tree import Caller, Tenant, Tree, resource_names
+from freshspan.restoring import Archive, group_of, is_history_span
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
+from freshspan.spans.ancestry import Relative, SpanKey, key_of
+
+Load = Callable[[], Span]
+
+
+class _Listed(Struct, gc=False):
+    """A model call's span, without its content."""
+
+    relative: Relative
+    end_time: int
+    resource: tuple[str, str]
+    ledger: str | None
+    load: Load
+    is_wanted: bool
+
+
+class _Group(Struct):
+    """Spans that may need each other to be restored."""
+
+    loads: list[Load] = []
+    last_start: int = 0
+
+
+def _in_memory(span: Span) -> Load:
+    return lambda: span
 
 
 class Catalog:
-    def __init__(self, spans: Iterable[Span]) -> None:
-        spans = list(map(view, spans))
-        self.tree, self._archive = Tree(spans), Archive(spans)
-        self._earlier: dict[str, Call] = {}
+    """Takes spans in any order. With `store`, which puts a span aside, it holds none of their content."""
 
-    def read(self, span: Span) -> Call:
+    def __init__(
+        self, spans: Iterable[ReadableSpan | Span] = (), store: Callable[[Span], Load] = _in_memory
+    ) -> None:
+        self.tree, self._store = Tree(), store
+        self._listed: dict[SpanKey, _Listed] = {}
+        self._groups: dict[Hashable, _Group] = {}
+        self._reader = PromptReader()
+        # Counting, and following a held history, come back to a call that was just read.
+        self.read_key = lru_cache(maxsize=2)(lambda key: self.read(self._listed[key].load()))
+        # These are filled by `_sort`, in the order in which calls started.
+        self._callers: dict[SpanKey, Caller] = {}
+        self._by_tenant: dict[Tenant, list[SpanKey]] = {}
+        self._enclosing: dict[SpanKey, SpanKey] = {}
+        self._archives = Expiring[Archive]()
+        for span in spans:
+            self.add(view(span))
+
+    def add(self, span: Span, load: Load | None = None, wanted: bool = True) -> None:
+        """`load` gives the span again, if the caller has put it aside already."""
+        self._callers.clear()
+        if name := group_of(span):
+            load = load or self._store(span)
+            group = self._groups.get(name) or self._groups.setdefault(name, _Group())
+            group.loads.append(load)
+            group.last_start = max(group.last_start, span.start_time)
+        if not is_history_span(span) and (relative := self.tree.add(span)).facts.kind is Kind.CALL:
+            ledger = str(span.attributes[LEDGER]) if LEDGER in span.attributes else None
+            load = load or self._store(span)
+            listed = _Listed(relative, span.end_time, resource_names(span.origin), ledger, load, wanted)
+            self._listed.setdefault(key_of(span), listed).is_wanted |= wanted
+
+    @property
+    def wanted(self) -> list[SpanKey]:
+        """The spans of the wanted calls, in the order in which they started."""
+        self._sort()
+        return [key for key in self._callers if self._listed[key].is_wanted]
+
+    def read(self, span: ReadableSpan | Span) -> Call:
         """The call as its own request had it."""
-        return restore_call(view(span), self._archive)
+        self._sort()
+        span = view(span)
+        if group := self._groups.get(name := group_of(span)):
+            archive = self._archives.get(
+                name, span.start_time, group.last_start, lambda: Archive(load() for load in group.loads)
+            )
+        else:
+            archive = Archive()
+        caller = self._callers.get(key_of(span)) or self.tree.place(span)
+        call = read_call(span, archive.restore(span), caller, self._reader)
+        call.tenant_ends = self._by_tenant.get(caller.tenant, [key_of(span)])[-1][2]
+        return call
 
-    def previous(self, span: Span) -> Call | None:
-        """The call before this one in its conversation."""
-        key, scope, threads = key_of(span), self.tree.place(span).scope, Threads()
-        earlier = [each for each in self.tree.calls if key_of(each)[2] <= key[2]]
-        for call in self.calls(each for each in earlier if self.tree.place(each).scope == scope):
-            link = threads.add(call, dialogue(call.prompt), self.tree.place(call.restored.span))
-            if key_of(call.restored.span) == key:
-                return self.read(self.tree.spans[link.previous]) if link.previous else None
-        return None
-
-    def calls(self, wanted: Iterable[Span]) -> Iterator[Call]:
+    def calls(self, wanted: Iterable[ReadableSpan | Span]) -> Iterator[Call]:
         """The calls among `wanted` that recorded a prompt, in the order in which they started."""
-        keys = set(map(key_of, map(view, wanted)))
-        for span in self.tree.calls:
-            if key_of(span) in keys:
-                call = self.read(span)
-                outer = self.tree.enclosing_call(span)
-                if outer and key_of(outer) in keys and _repeats(call, outer):
-                    continue
-                if (call.prompt.messages or call.problem) and not _only_prepares(call):
-                    yield self._with_held_history(call)
+        self._sort()
+        keys = {key_of(view(span)) for span in wanted}
+        return (
+            call for call in self._whole(list(filter(keys.__contains__, self._callers))) if not call.is_hidden
+        )
 
-    @cached_property
-    def _by_response(self) -> dict[str, Span]:
-        prompts = ((span, read_prompt(span)) for span in self.tree.calls)
-        return {prompt.response_id: span for span, prompt in prompts if prompt.response_id and prompt.reply}
+    def model_calls(self) -> Iterator[Call]:
+        """Each wanted call once, in the order in which they started, those with a hidden prompt too."""
+        return self._whole(self.wanted)
 
-    def _with_held_history(self, call: Call) -> Call:
-        """Put the calls that `previous_response_id` leads back to before this one's own messages."""
-        chain: dict[str, Call] = {}
-        problem, response = call.problem, call.prompt.previous_response_id
-        while response and response not in chain:
-            if response not in self._by_response:
-                problem = problem or "it continues a response that the provider holds, and no span given has"
-                break
-            if response not in self._earlier:
-                self._earlier[response] = self.read(self._by_response[response])
-            chain[response] = earlier = self._earlier[response]
-            problem = problem or (earlier.problem and f"it continues the incomplete span {earlier.span_id}")
-            response = earlier.prompt.previous_response_id
+    def whole(self, call: Call) -> Call:
+        """The call with the history that the provider held for it, if it is a model call."""
+        return self._complete(call, Expiring()) if key_of(call.span) in self._listed else call
 
-        held: list[Message] = []
-        for earlier in reversed(chain.values()):
-            held += filter(None, (*earlier.prompt.messages, earlier.prompt.reply))
-        prompt = replace(call.prompt, messages=(*held, *call.prompt.messages))
-        gaps = {len(held) + at: count for at, count in call.gaps.items()}
-        return replace(call, prompt=prompt, gaps=gaps, problem=problem)
+    def before(self, call: Call) -> Iterator[Call]:
+        """The tenant's calls that started earlier, as `model_calls` gives them, wanted or not."""
+        keys, own = self._by_tenant[call.caller.tenant], key_of(call.span)
+        return (each for each in self._whole(keys[: keys.index(own)]) if not asks_alongside(each, call))
 
+    def _whole(self, keys: list[SpanKey]) -> Iterator[Call]:
+        held = Expiring[HeldHistories]()
+        return (self._complete(call, held) for call in each_once(keys, self._enclosing, self.read_key))
 
-def _only_prepares(call: Call) -> bool:
-    """LlamaIndex marks as a model call the step that builds a request, whose output is that request."""
-    if call.prompt.reply or call.prompt.tokens.prompt:
-        return False
-    return first(parsed(first(call.restored.span.attributes, "output.value")), "messages") is not None
+    def _complete(self, call: Call, held: Expiring[HeldHistories]) -> Call:
+        if call.is_hidden or not call.prompt.adds_to_held:
+            return call
+        keys = self._by_tenant[call.caller.tenant]
+        histories = held.get(
+            call.caller.tenant,
+            call.span.start_time,
+            call.tenant_ends,
+            lambda: HeldHistories(each_once(keys, self._enclosing, self.read_key), self.read_key),
+        )
+        return histories.complete(call)
 
+    def _sort(self) -> None:
+        if self._callers:
+            return
+        self._by_tenant, self._archives = {}, Expiring[Archive]()
+        self.read_key.cache_clear()
+        #: For traces and ledgers, the first trace that they are connected with.
+        first_traces: dict[object, int] = {}
+        for key, listed in sorted(self._listed.items(), key=lambda p: (p[0][2], p[1].end_time, p[0])):
+            caller = self.tree.caller(listed.relative, listed.resource)
+            if trace_id := caller.tenant.trace_id:
+                # Whoever gave two traces one ledger has seen the ancestors that are absent here.
+                trace_id = first_traces.setdefault(trace_id, first_traces.get(listed.ledger, trace_id))
+                first_traces.setdefault(listed.ledger or trace_id, trace_id)
+                caller = caller._replace(tenant=caller.tenant._replace(trace_id=trace_id))
+            self._callers[key] = caller
+            self._by_tenant.setdefault(caller.tenant, []).append(key)
+            if outer := self._enclosing_call(listed):
+                self._enclosing[key] = outer
 
-def _repeats(call: Call, outer: Span) -> bool:
-    """A framework's instrumentor and the client's may both record one call, one inside the other."""
-    own, outers = call.prompt.messages, read_prompt(outer).messages
-    return bool(own and outers) and own[-1].text == outers[-1].text and own[-1].role == outers[-1].role
+    def _enclosing_call(self, inner: _Listed) -> SpanKey | None:
+        """The call that this one is inside, with no tool or agent between them."""
+        above = (each for each in self.tree.ancestors(inner.relative) if each.facts.kind is not Kind.OTHER)
+        if not (nearest := next(above, None)) or not (outer := self._listed.get(key_of(nearest))):
+            return None
+        # A context that leaks makes each call the child of the last, which has ended by then.
+        start = inner.relative.start_time
+        is_first = (nearest.start_time, -outer.end_time) < (start, -inner.end_time)
+        return key_of(nearest) if is_first and start < outer.end_time else None

@@ -1,26 +1,25 @@
 """Lay out what changed from one call to the next."""
 
 import difflib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, takewhile, zip_longest
 from typing import Any
 
+from freshspan.conventions.calls import PER_CALL_SETTINGS
 from freshspan.prompts.calls import Call
-from freshspan.prompts.display import INDENT, Line, Look, content, gap, number_range, reply, title
+from freshspan.prompts.display import INDENT, Line, Look, content, gap, number_range, numbers_of, reply, title
 from freshspan.prompts.model import Message, Prompt
-from freshspan.prompts.values import as_json
+from freshspan.prompts.values import dumps
 from freshspan.prompts.wording import counted
 
-#: Some instrumentors copy these from the response into the parameters. They differ on every call.
-_NO_SETTINGS = {"id", "created_at", "completed_at", "previous_response_id"}
 _LOOKS: dict[str, Look] = {"+": "added", "-": "removed"}
 
 
-def changes(before: Call, after: Call) -> Iterator[Line]:
-    name = f"call {before.restored.call}, " if before.restored.call else ""
+def changes(before: Call, after: Call, number: int | None) -> Iterator[Line]:
+    """`number` is the place of `before` in the conversation."""
+    name = f"call {number}, " if number else ""
     yield Line(f"changes since {name}span {before.span_id}", "quiet")
-    if before.problem:
+    if before.lacks_messages:
         yield Line("that call is incomplete, so what it lacks may show as added", "warning")
     yield from _settings(_settings_of(before.prompt), _settings_of(after.prompt))
     for old, new in zip_longest(before.prompt.instructions, after.prompt.instructions):
@@ -33,7 +32,7 @@ def changes(before: Call, after: Call) -> Iterator[Line]:
 def _settings_of(prompt: Prompt) -> dict[str, Any]:
     return {
         "model": prompt.model,
-        **{name: value for name, value in prompt.parameters.items() if name not in _NO_SETTINGS},
+        **{name: value for name, value in prompt.parameters.items() if name not in PER_CALL_SETTINGS},
         **{f"tool {tool.name}": tool.value for tool in prompt.tools},
     }
 
@@ -45,14 +44,14 @@ def _settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Line]:
     for name in changed:
         for sign, settings in (("-", old), ("+", new)):
             if name in settings:
-                value = json.dumps(settings[name], ensure_ascii=False, default=as_json)
+                value = dumps(settings[name])
                 yield Line(f"{sign} {name}: {value}", _LOOKS[sign])
 
 
 def _history(before: Call, after: Call) -> Iterator[Line]:
     # Where the provider holds the history, a request only adds to it.
-    old, new = () if after.prompt.previous_response_id else before.prompt.messages, after.prompt.messages
-    old_numbers, numbers = before.numbers, after.numbers
+    old, new = () if after.prompt.adds_to_held else before.prompt.messages, after.prompt.messages
+    old_numbers, numbers = numbers_of(before), numbers_of(after)
     gaps = dict(after.gaps)
 
     def gap_before(index: int) -> Iterator[Line]:

@@ -1,54 +1,74 @@
 """Write a call in OpenAI's chat shape, which eval and fine-tuning tools read."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from freshspan.conventions.messages import SCHEMA_KEYWORDS
 from freshspan.prompts.calls import Call
-from freshspan.prompts.dialogue import dialogue
-from freshspan.prompts.model import Media, Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
-from freshspan.prompts.tree import Place
-from freshspan.prompts.values import present, timestamp
+from freshspan.prompts.dialogue import OpenCalls
+from freshspan.prompts.model import (
+    Media,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Text,
+    Tool,
+    ToolCall,
+    once_per_message,
+)
+from freshspan.prompts.tree import Caller
+from freshspan.prompts.values import dumps, present, timestamp
 
 _SCHEMA_DEPTH = 100
-_KEYWORDS = {
-    "any_of": "anyOf",
-    **{f"{end}_{what}": f"{end}{what.title()}" for end in ("min", "max") for what in ("items", "length")},
-}
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 
 
-def chat_record(call: Call, place: Place, *, reply_apart: bool = False) -> dict[str, Any]:
-    """One line of `--format messages`; docs/restoring.md describes it."""
-    prompt, span, writer = call.prompt, call.restored.span, _Writer()
-    messages = writer.messages(dialogue(prompt))
-    length = len(messages)
-    replies = writer.messages([prompt.reply]) if prompt.reply else []
-    writer.left_out.update(f"tool {tool.name}" for tool in prompt.tools if tool.parameters is None)
+def chat_record(call: Call, place: Caller, *, reply_apart: bool = False) -> dict[str, Any]:
+    """One line of `--format messages`, parsed. docs/restoring.md describes it."""
+    record: dict[str, Any] = json.loads(chat_line(call, place, reply_apart=reply_apart))
+    return record
+
+
+def chat_line(call: Call, caller: Caller, *, reply_apart: bool = False) -> str:
+    """The line as JSON, joined from pieces so that each distinct message is encoded once."""
+    prompt, writer = call.prompt, _Writer()
+    messages = writer.write(call.dialogue)
+    replies = writer.write([prompt.reply]) if prompt.reply else []
+    left_out = writer.left_out + [f"tool {tool.name}" for tool in prompt.tools if tool.parameters is None]
     metadata = present(
         span_id=call.span_id,
-        trace_id=f"{span.trace_id:032x}",
-        session_id=place.scope.session,
-        user_id=place.scope.user,
-        agent=place.agent_name,
-        start_time=timestamp(span.start_time),
+        trace_id=f"{call.span.trace_id:032x}",
+        session_id=caller.tenant.session,
+        user_id=caller.tenant.user,
+        agent=caller.agent_name,
+        start_time=timestamp(call.span.start_time),
         model=prompt.model or None,
-        prompt_messages=length,
+        prompt_messages=len(messages),
         prompt_tokens=prompt.tokens.prompt,
         completion_tokens=prompt.tokens.completion,
         error=call.error,
-        left_out=dict(writer.left_out) or None,
+        left_out=Counter(left_out) if left_out else None,
     )
-    return present(
-        messages=messages if reply_apart else messages + replies,
+    members = present(
+        messages=f"[{', '.join(messages if reply_apart else messages + replies)}]",
         reply=replies[0] if reply_apart and replies else None,
-        tools=chat_tools(prompt.tools) or None,
-        metadata=metadata,
-        incomplete=call.problem or None,
+        tools=_tools_json(prompt.tools) if prompt.tools else None,
+        metadata=dumps(metadata),
+        incomplete=dumps(call.problem) if call.problem else None,
     )
+    return "{" + ", ".join([f'"{name}": {text}' for name, text in members.items()]) + "}"
 
 
-def chat_tools(tools: Sequence[Tool]) -> list[dict[str, Any]]:
+def has_reply(call: Call) -> bool:
+    """Whether the call's line has a reply. One that is only reasoning is left out."""
+    return call.prompt.reply is not None and bool(_Writer().write([call.prompt.reply]))
+
+
+def chat_tools(tools: Iterable[Tool]) -> list[dict[str, Any]]:
     """The tools that are functions. A provider's own tools have no place in this shape."""
     return [
         {
@@ -62,13 +82,18 @@ def chat_tools(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     ]
 
 
+@lru_cache(maxsize=16)
+def _tools_json(tools: tuple[Tool, ...]) -> str | None:
+    return dumps(written) if (written := chat_tools(tools)) else None
+
+
 def _json_schema(schema: Any, depth: int = 0) -> Any:
     """Gemini writes a schema's types in capitals, and its SDK some keywords in snake case."""
     if depth > _SCHEMA_DEPTH or not isinstance(schema, dict):
         return schema
     written = {}
     for name, value in schema.items():
-        name = _KEYWORDS.get(name, name)
+        name = SCHEMA_KEYWORDS.get(name, name)
         if name == "type" and isinstance(value, str):
             value = value.lower()
         elif name == "properties" and isinstance(value, dict):
@@ -81,85 +106,87 @@ def _json_schema(schema: Any, depth: int = 0) -> Any:
     return written
 
 
+class _Written(NamedTuple):
+    #: A message as JSON. Empty if the chat shape can hold nothing of it.
+    text: str
+    #: The type of each part that the chat shape cannot hold.
+    left_out: Sequence[str] = ()
+    #: A tool message takes only text, so its images follow the run of results, as the user's.
+    attachments: Sequence[dict[str, Any]] = ()
+
+
 class _Writer:
     def __init__(self) -> None:
-        #: By type, the parts for which the chat shape has no place.
-        self.left_out: Counter[str] = Counter()
+        self.left_out: list[str] = []
         self._calls = 0
-        self._unanswered: list[ToolCall] = []
 
-    def messages(self, messages: Sequence[Message]) -> list[dict[str, Any]]:
-        written: list[dict[str, Any]] = []
-        # A tool message takes only text, so its images follow the run of results, as the user's.
-        attachments: list[Part] = []
-        for message, following in zip(messages, [*messages[1:], None], strict=False):
+    def write(self, messages: Sequence[Message]) -> list[str]:
+        texts: list[str] = []
+        attachments: list[dict[str, Any]] = []
+        ids, open_calls = list[str](), OpenCalls()
+        for message in messages:
             if message.role == "tool":
                 (result,) = message.tool_results
-                attachments += [part for part in result.parts if isinstance(part, Media)]
-                written.append(self._result(result))
-                if attachments and (following is None or following.role != "tool"):
-                    written.append({"role": "user", "content": self._content(attachments)})
-                    attachments = []
-            elif spoken := self._spoken(message):
-                written.append(spoken)
-        return written
-
-    def _spoken(self, message: Message) -> dict[str, Any] | None:
-        parts = [part for part in message.parts if not isinstance(part, ToolCall)]
-        content = self._content(parts, takes_media=message.role in ("user", "unknown"))
-        if message.tool_calls:
-            self._unanswered = []
-        calls = [self._call(call) for call in message.tool_calls]
-        if message.parts and not content and not calls:
-            return None
-        return present(
-            role=message.role if message.role != "unknown" else "assistant" if calls else "user",
-            name=message.name or None,
-            content=content or (None if calls else ""),
-            tool_calls=calls or None,
-        )
-
-    def _call(self, call: ToolCall) -> dict[str, Any]:
-        self._calls += 1
-        call = ToolCall(call.id or f"call_{self._calls}", call.name, call.arguments)
-        self._unanswered.append(call)
-        return {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
-
-    def _result(self, result: ToolResult) -> dict[str, Any]:
-        call = answered(self._unanswered, result)
-        if call:
-            self._unanswered.remove(call)
-        pieces = [part.text for part in result.parts if isinstance(part, Text | Other)]
-        if not call and not result.call_id:
-            # Agents that write their calls as text send what comes back as the user's.
-            return {"role": "user", "content": "\n".join(pieces)}
-        return {
-            "role": "tool",
-            "tool_call_id": call.id if call else result.call_id,
-            "content": "\n".join(pieces),
-        }
-
-    def _content(self, parts: Sequence[Part], takes_media: bool = True) -> str | list[dict[str, Any]]:
-        content = []
-        for part in parts:
-            if isinstance(part, Text) or (isinstance(part, Other) and part.is_summary):
-                content.append({"type": "text", "text": part.text})
-            elif isinstance(part, Media) and takes_media and (media := _media(part)):
-                content.append(media)
+                at = open_calls.answer(result.call_id, result.name)
+                written = _result(message, result.call_id if at is None else ids[at])
+                attachments += written.attachments
             else:
-                self.left_out[_type_of(part)] += 1
-        return content[0]["text"] if len(content) == 1 and "text" in content[0] else content
+                if attachments:
+                    texts.append(dumps({"role": "user", "content": attachments}))
+                    attachments = []
+                if calls := message.tool_calls:
+                    ids = [each.id or f"call_{n}" for n, each in enumerate(calls, self._calls + 1)]
+                    self._calls += len(calls)
+                    open_calls, written = OpenCalls(calls), _spoken(message, *ids)
+                else:
+                    written = _spoken(message)
+            if written.text:
+                texts.append(written.text)
+            if written.left_out:
+                self.left_out += written.left_out
+        return [*texts, dumps({"role": "user", "content": attachments})] if attachments else texts
 
 
-def answered(unanswered: Sequence[ToolCall], result: ToolResult) -> ToolCall | None:
-    """The call that a result answers. With no id (Gemini), that is the oldest one of its name."""
-    by_id = (call for call in unanswered if result.call_id and call.id == result.call_id)
-    by_name = (c for c in unanswered if not (c.id and result.call_id) and result.name in ("", c.name))
-    return next(by_id, next(by_name, None))
+@once_per_message
+def _spoken(message: Message, *call_ids: str) -> _Written:
+    parts = [part for part in message.parts if not isinstance(part, ToolCall)]
+    content, left_out = _content(parts, takes_media=message.role in ("user", "unknown"))
+    calls = [
+        {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call_id, call in zip(call_ids, message.tool_calls, strict=True)
+    ]
+    if message.parts and not content and not calls:
+        return _Written("", left_out)
+    is_plain = len(content) == 1 and "text" in content[0]
+    written = present(
+        role=message.role if message.role != "unknown" else "assistant" if calls else "user",
+        name=message.name or None,
+        content=content[0]["text"] if is_plain else content or (None if calls else ""),
+        tool_calls=calls or None,
+    )
+    return _Written(dumps(written), left_out)
+
+
+@once_per_message
+def _result(message: Message, call_id: str) -> _Written:
+    parts = message.tool_results[0].parts
+    text = "\n".join(part.text for part in parts if isinstance(part, Text | Other))
+    attachments, left_out = _content([part for part in parts if isinstance(part, Media)], takes_media=True)
+    # Agents that write their calls as text send what comes back as the user's.
+    speaker = {"role": "tool", "tool_call_id": call_id} if call_id else {"role": "user"}
+    return _Written(dumps({**speaker, "content": text}), left_out, attachments)
+
+
+def _content(parts: Sequence[Part], takes_media: bool) -> tuple[list[dict[str, Any]], list[str]]:
+    content, left_out = [], []
+    for part in parts:
+        if isinstance(part, Text) or (isinstance(part, Other) and part.is_summary):
+            content.append({"type": "text", "text": part.text})
+        elif isinstance(part, Media) and takes_media and (media := _media(part)):
+            content.append(media)
+        else:
+            left_out.append(_type_of(part))
+    return content, left_out
 
 
 def _media(media: Media) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """Lay a call out for reading. Whoever prints the lines makes them safe for a terminal."""
 
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from freshspan.prompts.calls import Call
@@ -24,16 +25,29 @@ def number_range(first: int, last: int) -> str:
     return f"[{first}]" if first == last else f"[{first}-{last}]"
 
 
-def header(call: Call) -> Iterator[Line]:
-    prompt, restored = call.prompt, call.restored
+def numbers_of(call: Call) -> list[int]:
+    """Each message's number in the whole history, from 1."""
+    return list(accumulate(1 + call.gaps.get(index, 0) for index in range(len(call.prompt.messages))))
+
+
+def _carried(call: Call) -> set[int]:
+    """The numbers of the messages that the stored span holds itself."""
+    own = numbers_of(call)[call.held :]
+    state = call.restored.lists.get(call.prompt.address) if call.prompt.address and not call.held else None
+    return {position + 1 for position in state.carried}.intersection(own) if state else set(own)
+
+
+def header(call: Call, number: int | None = None) -> Iterator[Line]:
+    """`number` is the call's place in its conversation."""
+    prompt = call.prompt
     missing = sum(call.gaps.values()) + call.unplaced
     state = (
         "complete" if not call.problem else f"INCOMPLETE ({missing:,} missing)" if missing else "INCOMPLETE"
     )
     facts = [
-        f"call {restored.call}" if restored.call else "",
+        f"call {number}" if number else "",
         counted(len(prompt.messages) + missing, "message"),
-        f"{len(call.carried):,} on this span",
+        f"{len(_carried(call)):,} on this span",
         state,
     ]
     yield Line(", ".join(filter(None, facts)), "warning" if call.problem else "heading")
@@ -41,16 +55,16 @@ def header(call: Call) -> Iterator[Line]:
         f"{n:,} {what}" for n, what in zip(prompt.tokens, ("prompt", "reply"), strict=False) if n is not None
     ]
     about = [
-        f"span {call.span_id} ({restored.span.name})",
+        f"span {call.span_id} ({call.span.name})",
         prompt.model,
-        timestamp(restored.span.start_time),
+        timestamp(call.span.start_time),
         f"{' + '.join(tokens)} tokens" if tokens else "",
     ]
     yield Line(", ".join(filter(None, about)), "quiet")
     if prompt.tools:
         yield Line(f"tools: {', '.join(tool.name for tool in prompt.tools)}", "quiet")
-    if prompt.previous_response_id:
-        yield Line(f"continues {prompt.previous_response_id}, whose history the provider holds", "quiet")
+    if continued := prompt.previous_response_id or prompt.conversation_id:
+        yield Line(f"continues {continued}, whose history the provider holds", "quiet")
     if call.problem:
         yield Line(call.problem, "warning")
     if call.unplaced:
@@ -58,11 +72,11 @@ def header(call: Call) -> Iterator[Line]:
 
 
 def whole_prompt(call: Call) -> Iterator[Line]:
-    prompt, carried = call.prompt, call.carried
+    prompt, carried = call.prompt, _carried(call)
     for message in prompt.instructions:
         yield from block("[instructions]", message)
     number = 0
-    for index, (number, message) in enumerate(zip(call.numbers, prompt.messages, strict=True)):
+    for index, (number, message) in enumerate(zip(numbers_of(call), prompt.messages, strict=True)):
         if index in call.gaps:
             yield from gap(number - call.gaps[index], call.gaps[index])
         own = number in carried and len(carried) < len(prompt.messages)
@@ -73,12 +87,11 @@ def whole_prompt(call: Call) -> Iterator[Line]:
 
 
 def reply(call: Call) -> Iterator[Line]:
-    error = call.restored.span.error
     if call.prompt.reply:
         yield from block("[reply]", call.prompt.reply)
-    if error is not None:
+    if call.span.error is not None:
         yield from (Line(), Line("[error]", "warning"))
-        yield from (Line(INDENT + line) for line in _lines(error or "the call failed"))
+        yield from (Line(INDENT + line) for line in _lines(call.span.error or "the call failed"))
 
 
 def gap(first: int, count: int) -> Iterator[Line]:

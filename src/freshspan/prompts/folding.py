@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from freshspan.prompts.calls import Call
-from freshspan.prompts.dialogue import dialogue
-from freshspan.prompts.model import Message, Text, ToolCall
-from freshspan.prompts.threads import Step, Thread, Threads
+from freshspan.prompts.dialogue import OpenCalls
+from freshspan.prompts.model import Message, Text
+from freshspan.prompts.threads import Relation, Thread, Threads
 from freshspan.prompts.trajectories import Entry, Trajectory
-from freshspan.prompts.tree import Key, Place, Tree, key_of
+from freshspan.prompts.tree import Caller, Tree
 from freshspan.prompts.values import word
+from freshspan.spans.ancestry import SpanKey, key_of
 
 
 def fold(calls: Iterable[Call], tree: Tree) -> list[Trajectory]:
@@ -18,31 +19,21 @@ def fold(calls: Iterable[Call], tree: Tree) -> list[Trajectory]:
     threads, roots, ids = Threads(), [], Counter[str]()
     trajectories: dict[Thread, Trajectory] = {}
     #: For each span, the latest reply inside it that was not delegated further down.
-    latest: dict[Key, tuple[Entry, Thread]] = {}
-    # Each call is read anew, so equal messages would otherwise be held once for every step that has them.
-    held: dict[Message, Message] = {}
+    latest: dict[SpanKey, tuple[Entry, Trajectory]] = {}
     for call in calls:
-        span = call.restored.span
-        place = tree.place(span)
-        messages = [held.get(each) or held.setdefault(each, _bare(each)) for each in dialogue(call.prompt)]
-        link = threads.add(call, messages, place)
-        delegator, inherited = place.scope.delegator, set[int]()
-        if link.step is not Step.CONTINUES:
-            trajectories[link.thread] = opened = _open(call, place, ids)
-            above = (delegator, *tree.ancestors(delegator)) if delegator else ()
-            host = next(
-                (latest[key] for key in above if key in latest and not _alike(latest[key][1], place)), None
-            )
-            if host and delegator:
-                host[0].delegated.append((_delegating_call(host[0], tree, delegator), opened))
-                inherited = trajectories[host[1]].marks
+        link, caller, inherited = threads.add(call), call.caller, set[int]()
+        line = [key_of(call.span), *map(key_of, tree.ancestors(call.span))]
+        depth = line.index(caller.delegator) if caller.delegator else len(line)
+        if link.relation is not Relation.CONTINUES:
+            trajectories[link.thread] = opened = _open(call, ids)
+            hosts = (latest[key] for key in line[depth:] if key in latest)
+            if host := next((each for each in hosts if _can_host(each[1].caller, caller)), None):
+                host[0].delegated.append((_delegating_call(host[0], tree, caller), opened))
+                inherited = host[1].gists
             else:
                 roots.append(opened)
-        entry = trajectories[link.thread].add(call, messages, link, inherited)
-        for key in (key_of(span), *tree.ancestors(key_of(span))):
-            if key == delegator:
-                break
-            latest[key] = (entry, link.thread)
+        trajectory = trajectories[link.thread]
+        latest |= dict.fromkeys(line[:depth], (trajectory.add(call, link, inherited), trajectory))
     joined = _join_compacted(trajectories)
     roots = [each for each in roots if each not in joined]
     for each in roots:
@@ -67,47 +58,45 @@ def _join_compacted(trajectories: dict[Thread, Trajectory]) -> set[Trajectory]:
     return joined
 
 
-def _alike(thread: Thread, place: Place) -> bool:
-    return thread.place.scope.delegator == place.scope.delegator
+def _can_host(host: Caller, guest: Caller) -> bool:
+    """One trace may serve several people. A sub-agent may have a session of its own, but no other user."""
+    is_other_user = host.tenant.user and guest.tenant.user and host.tenant.user != guest.tenant.user
+    return host.delegator != guest.delegator and not is_other_user
 
 
-def _bare(message: Message) -> Message:
-    return Message(message.role, message.parts, message.name)
-
-
-def _open(call: Call, place: Place, ids: Counter[str]) -> Trajectory:
+def _open(call: Call, ids: Counter[str]) -> Trajectory:
     # Span ids may repeat, and a trajectory's must not.
-    ids[call.span_id] += 1
-    unique = call.span_id + (f"-{ids[call.span_id]}" if ids[call.span_id] > 1 else "")
-    span = call.restored.span
-    service = span.origin.resource
-    name = place.agent_name or word(service, "service.name") or "unknown"
-    version = word(service, "service.version") or "unknown"
-    return Trajectory(unique, place, name, version, span.start_time)
+    ids[span_id := call.span_id] += 1
+    unique = span_id + (f"-{ids[span_id]}" if ids[span_id] > 1 else "")
+    resource = call.span.origin.resource
+    name = call.caller.agent_name or word(resource, "service.name") or "unknown"
+    return Trajectory(
+        unique, call.caller, name, word(resource, "service.version") or "unknown", call.span.start_time
+    )
 
 
-def _delegating_call(host: Entry, tree: Tree, delegator: Key) -> int | None:
+def _delegating_call(host: Entry, tree: Tree, caller: Caller) -> int | None:
     """The index of the tool call that the delegating span carries out."""
-    span = tree.spans[delegator]
-    attributes = span.attributes
-    call_id = word(attributes, "gen_ai.tool.call.id", "tool.id", "tool_call.id")
-    name = word(attributes, "gen_ai.tool.name", "tool.name") or span.name
-    taken = {index for index, each in host.delegated if each.place.scope.delegator != delegator}
-    calls: list[tuple[int, ToolCall]] = list(enumerate(host.message.tool_calls))
-    by_id = (index for index, call in calls if call_id and call.id == call_id)
-    by_name = (index for index, call in calls if call.name == name and index not in taken)
-    return next(by_id, next(by_name, None))
+    open_calls, index = OpenCalls(host.message.tool_calls), None
+    for delegator in dict.fromkeys(
+        [*(each.caller.delegator for _, each in host.delegated), caller.delegator]
+    ):
+        call_id, name = tree.tool_calls.get(delegator, ("", "")) if delegator else ("", "")
+        index = open_calls.answer(call_id, name) if name else None
+        if delegator == caller.delegator:
+            break
+    return index
 
 
 def _with_side_calls_inside(roots: list[Trajectory]) -> list[Trajectory]:
     """A lone call beside a session's conversation (a title, a guardrail, a summary) is part of that run."""
     main: dict[object, Trajectory] = {}
     for each in sorted(roots, key=lambda each: each.calls):
-        if each.calls > 1 and (each.place.scope.session or each.place.agent):
-            main[_owner(each.place)] = each
+        if each.calls > 1 and (each.caller.tenant.session or each.caller.agent):
+            main[_owner(each.caller)] = each
     kept = []
     for each in roots:
-        host = main.get(_owner(each.place))
+        host = main.get(_owner(each.caller))
         if host is None or each.calls > 1:
             kept.append(each)
             continue
@@ -120,5 +109,5 @@ def _with_side_calls_inside(roots: list[Trajectory]) -> list[Trajectory]:
     return kept
 
 
-def _owner(place: Place) -> object:
-    return place.scope, None if place.scope.session else place.agent
+def _owner(caller: Caller) -> object:
+    return caller.tenant, caller.delegator, None if caller.tenant.session else caller.agent

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from freshspan.conventions import messages as names
 from freshspan.conventions import roles
+from freshspan.conventions.calls import EVENT_BODY
+from freshspan.conventions.flattening import nest
 from freshspan.prompts.model import Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from freshspan.prompts.parts import read_call, read_part, read_parts, read_result
 from freshspan.prompts.reprs import from_repr
-from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, nested, parsed, word
+from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, parsed, size_of, word
 
 UNKNOWN = "unknown"
 _ROLES = {
@@ -17,8 +20,6 @@ _ROLES = {
     roles.TOOL: "tool",
     roles.OPAQUE: UNKNOWN,
 }
-_CONTENT = ("contents", "content", "parts", "blocks")
-_SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
 
 
 def read_message(value: Any, size: int = 0) -> Message:
@@ -28,13 +29,13 @@ def read_message(value: Any, size: int = 0) -> Message:
 
 def read_fields(fields: Mapping[str, Any], size: int = 0) -> Message:
     """Read a message given as flat attributes, or as those of an event."""
-    message = nested(fields.items())
+    message = nest(fields, loose=True)
     if results := [parsed(each) for each in items(first(message, "function"))]:
         # AutoGen's instrumentor writes tool results beside the message.
         return Message("tool", tuple(read_result(each) for each in results), "", fields, size)
     if isinstance(first(message, "message"), Mapping) and "role" not in message:
         return Message(*_read(message["message"]), fields, size)
-    body = parsed(fields.get("gen_ai.event.content"))
+    body = parsed(fields.get(EVENT_BODY))
     if isinstance(body, Mapping):
         message = {"role": fields.get("role"), **body}
     return Message(*_read(with_parsed_content(message)), fields, size)
@@ -54,6 +55,12 @@ def with_parsed_content(message: Any) -> Any:
 
 
 def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
+    """The role, the parts and the speaker's name."""
+    if type(value) is dict and len(value) == 2 and value.get("role") in ("user", "assistant", "system"):
+        # Most messages are a role and plain text, and need none of the tests below.
+        parts = read_parts(first(value, "content", "parts"))
+        if len(parts) == 1 and isinstance(parts[0], Text):
+            return value["role"], parts, ""
     role = _ROLES[roles.role_of(value)]
     if not isinstance(value, Mapping):
         is_pair = role != UNKNOWN and not isinstance(value, str)
@@ -79,7 +86,7 @@ def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
 def _unwrapped(value: Mapping[str, Any]) -> Mapping[str, Any]:
     for _ in range(MAX_DEPTH):
         inner = first(value, *roles.MESSAGE_WRAPPERS)
-        if not isinstance(inner, Mapping) or first(value, *_CONTENT) is not None:
+        if not isinstance(inner, Mapping) or first(value, *names.CONTENT) is not None:
             break
         value = inner
     return value
@@ -89,25 +96,25 @@ def _is_item(value: Mapping[str, Any]) -> bool:
     """Whether this is a part that stands in a history by itself, as in the Responses API."""
     kind = word(value, "type")
     return (
-        kind in ("reasoning", "compaction", "item_reference")
-        or kind.startswith("mcp_")
+        kind in names.ITEM_TYPES
+        or kind.startswith(names.ITEM_TYPE_PREFIX)
         or (kind.endswith((roles.CALL_TYPE_SUFFIX, roles.RESULT_TYPE_SUFFIX)))
     )
 
 
 def _parts(message: Mapping[str, Any], role: str) -> tuple[Part, ...]:
-    content = first(message, *_CONTENT, "text", "message")
+    content = first(message, *names.CONTENT, "text", "message")
     parts = list(read_parts(content))
     if "contents" in message and not any(isinstance(part, Text) for part in parts):
         parts += read_parts(message.get("content"))
-    extra = first(message, "additional_kwargs")
+    extra = first(message, names.EXTRAS)
     answers = first(message, "tool_call_id") or first(extra, "tool_call_id")
     if (role == "tool" or answers) and not any(isinstance(part, ToolResult) for part in parts):
-        if "contents" in message:
+        if "contents" in message or "parts" in message:
             return (ToolResult(word(message, "tool_call_id"), word(message, "name"), tuple(parts)),)
         return (read_result({**message, "content": content, "tool_call_id": answers}),)
 
-    if thought := word(message, "reasoning_content", "reasoning") or word(extra, "reasoning_content"):
+    if thought := word(message, *names.REASONING) or word(extra, "reasoning_content"):
         parts.insert(0, Reasoning(thought))
     parts += read_parts(word(message, "refusal"))
     # LangChain and OpenInference write a call twice: among the parts, and in a list of calls.
@@ -117,28 +124,28 @@ def _parts(message: Mapping[str, Any], role: str) -> tuple[Part, ...]:
 
 
 def _calls(message: Any) -> list[ToolCall]:
-    listed = items(parsed(first(message, "tool_calls", "toolCalls", "function_call")))
+    listed = items(parsed(first(message, *names.CALL_LISTS)))
     if name := word(message, "function_call_name"):
         listed.append({"name": name, "arguments": message.get("function_call_arguments_json")})
     return [read_call(parsed(each)) for each in listed]
 
 
-def read_instructions(content: Any, size: int) -> Message:
+def read_instructions(content: Any) -> Message:
     """Instructions held outside the history: a text, parts, or (Gemini) a message."""
     inner = first(content, "parts")
-    return Message("system", read_parts(content if inner is None else inner), "", content, size)
+    return Message("system", read_parts(content if inner is None else inner), "", content, size_of(content))
 
 
-def read_tools(value: Any, size: int) -> list[Tool]:
+def read_tools(value: Any) -> list[Tool]:
     """The tools of one entry in a list of tools. Gemini puts several in one."""
-    entry = from_repr(parsed(first(value, "tool.json_schema") or value))
-    declared = items(first(entry, "function_declarations", "functionDeclarations")) or [entry]
-    return [_tool(each, size // len(declared)) for each in declared]
+    entry = from_repr(parsed(first(first(value, "tool"), "json_schema") or value))
+    declared = items(first(entry, *names.FUNCTION_LISTS)) or [entry]
+    return [_tool(each, size_of(value) // len(declared)) for each in declared]
 
 
 def _tool(value: Any, size: int) -> Tool:
-    function = first(value, "function", "toolSpec", "custom") or value
-    schema = parsed(first(function, *_SCHEMAS))
+    function = first(value, *names.FUNCTION_WRAPPERS) or value
+    schema = parsed(first(function, *names.SCHEMA))
     name = word(function, "name") or word(value, "type")
     if not name:
         name = ", ".join(value) if isinstance(value, Mapping) else as_text(value)

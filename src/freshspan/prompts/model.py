@@ -4,27 +4,29 @@ Messages and parts are hashable, and equal when they say the same. Cache markers
 like are only in `Message.value`, which takes no part in that.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import wraps
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
+
+from msgspec import Struct
 
 from freshspan.layout import Address
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
-@dataclass(frozen=True, slots=True)
-class Text:
+
+class Text(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Reasoning:
+class Reasoning(Struct, frozen=True):
     #: Empty where the provider returned it encrypted.
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Media:
+class Media(Struct, frozen=True):
     #: "image", "audio", "video" or "file".
     kind: str
     #: An address, a `data:` URL for inline content, or the provider's id of a file.
@@ -35,8 +37,7 @@ class Media:
     detail: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCall(Struct, frozen=True):
     #: Empty where the provider gives calls no id.
     id: str
     name: str
@@ -44,8 +45,7 @@ class ToolCall:
     arguments: str
 
 
-@dataclass(frozen=True, slots=True)
-class ToolResult:
+class ToolResult(Struct, frozen=True):
     call_id: str
     name: str
     parts: tuple["Part", ...]
@@ -56,8 +56,7 @@ class ToolResult:
         return text_of(self.parts)
 
 
-@dataclass(frozen=True, slots=True)
-class Other:
+class Other(Struct, frozen=True):
     """A part of any other type, such as a provider's compaction block."""
 
     type: str
@@ -75,11 +74,13 @@ Part = Text | Reasoning | Media | ToolCall | ToolResult | Other
 
 
 def text_of(parts: tuple[Part, ...]) -> str:
-    return "\n".join(part.text for part in parts if isinstance(part, Text))
+    return "\n".join([part.text for part in parts if isinstance(part, Text)])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Message:
+    """One object stands in every prompt that has the message, so it must not be changed."""
+
     #: "system", "developer", "user", "assistant", "tool" (any message that holds results) or "unknown".
     role: str
     parts: tuple[Part, ...]
@@ -89,9 +90,21 @@ class Message:
     #: Its bytes on the span.
     size: int = field(default=0, compare=False)
 
-    @property
-    def is_instruction(self) -> bool:
-        return self.role in ("system", "developer")
+    # A long conversation asks for these in each of its prompts, so they are worked out once.
+    is_instruction: bool = field(init=False, compare=False, repr=False)
+    tool_calls: list[ToolCall] = field(init=False, compare=False, repr=False)
+    digest: int = field(init=False, compare=False, repr=False)
+    #: As `digest`, but the same for a reply and for its copy in a history, which may lack its reasoning.
+    gist: int = field(init=False, compare=False, repr=False)
+    derived: dict[Hashable, Any] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.is_instruction = self.role in ("system", "developer")
+        self.tool_calls = [part for part in self.parts if isinstance(part, ToolCall)]
+        self.digest = self.gist = hash((self.role, self.parts))
+        if self.role == "assistant":
+            self.gist = hash((self.text, *[call.id or call for call in self.tool_calls]))
+        self.derived = {}
 
     @property
     def text(self) -> str:
@@ -99,12 +112,23 @@ class Message:
         return text_of(self.parts)
 
     @property
-    def tool_calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
-
-    @property
     def tool_results(self) -> list[ToolResult]:
         return [part for part in self.parts if isinstance(part, ToolResult)]
+
+
+def once_per_message(function: _Function) -> _Function:
+    """Keep what `function(message, *more)` returns for as long as the message lives."""
+
+    @wraps(function)
+    def remembering(message: Message, *more: Hashable) -> Any:
+        key = (function, more) if more else function
+        try:
+            return message.derived[key]
+        except KeyError:
+            result = message.derived[key] = function(message, *more)
+            return result
+
+    return cast(_Function, remembering)
 
 
 def leading_instructions(messages: Iterable[Message]) -> tuple[Message, ...]:
@@ -130,8 +154,7 @@ class Tokens(NamedTuple):
     cache_write: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(Struct, frozen=True):
     #: One for each item of the list at `address`.
     messages: tuple[Message, ...] = ()
     #: Instructions that the request holds outside its history.
@@ -139,13 +162,18 @@ class Prompt:
     tools: tuple[Tool, ...] = ()
     reply: Message | None = None
     model: str = ""
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens = Tokens()
     #: Temperature and the like.
-    parameters: Mapping[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = {}
     #: Which form of the history was read. None if the span has no list of messages.
     address: Address | None = None
     response_id: str = ""
-    #: Set if the provider holds the earlier history, and `messages` only add to it.
+    #: One of these is set if the provider holds the earlier history, and the request only adds to it.
     previous_response_id: str = ""
+    conversation_id: str = ""
     #: Why there are no `messages`, if the span has a history that cannot be read. It holds no content.
     unreadable: str = ""
+
+    @property
+    def adds_to_held(self) -> bool:
+        return bool(self.previous_response_id or self.conversation_id)

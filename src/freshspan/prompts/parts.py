@@ -3,56 +3,44 @@
 from collections.abc import Mapping
 from typing import Any
 
-from freshspan.prompts.media import MEDIA_MEMBERS, MEDIA_TYPES, read_media
+from freshspan.conventions import messages as names
+from freshspan.prompts.media import read_media
 from freshspan.prompts.model import Other, Part, Reasoning, Text, ToolCall, ToolResult
 from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, word
 
-_TEXT_TYPES = {
-    *("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"),
-    *("user_prompt", "system_prompt", "instruction"),
-}
-_REASONING_TYPES = {"thinking", "redacted_thinking", "reasoning"}
-_CALL_TYPES = {"tool_use", "tool_call", "function_call", "custom_tool_call", "toolcall"}
-_RESULT_TYPES = {"tool_result", "tool_call_response", "tool_return", "retry_prompt"}
-#: Gemini, Bedrock and flat attributes name no type, but wrap the part in one member.
-_CALL_MEMBERS = ("function_call", "functionCall", "toolUse", "tool_call")
-_RESULT_MEMBERS = ("function_response", "functionResponse", "toolResult")
-_IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
-_NAMES = ("name", "tool_name", "toolName")
-_TEXTS = ("text", "content", "thinking", "reasoning", "refusal")
-#: Items of the Responses API that the application answers, though they are no function calls.
-_ANSWERED_CALLS = {"computer_call", "shell_call", "local_shell_call", "apply_patch_call"}
+_EMPTY = Text("")
 
 
 def read_parts(content: Any, depth: int = 0) -> tuple[Part, ...]:
-    parts = (read_part(each, depth) for each in items(content))
-    return tuple(part for part in parts if part != Text(""))
+    return tuple([part for each in items(content) if (part := read_part(each, depth)) != _EMPTY])
 
 
 def read_part(value: Any, depth: int = 0) -> Part:
-    if not isinstance(value, Mapping) or depth > MAX_DEPTH:
+    if not isinstance(value, (dict, Mapping)) or depth > MAX_DEPTH:
         return Text(as_text(value))
+    if value.get("type") == "text" and isinstance(text := first(value, *names.TEXT), str):
+        return Text(text)
     if (inner := first(value, "message_content")) is not None and "tool_call" not in value:
         return read_part(inner, depth + 1)
-    if isinstance(inner := first(value, *_CALL_MEMBERS), Mapping):
+    if isinstance(inner := first(value, *names.CALL_WRAPPERS), Mapping):
         return read_call(inner)
-    if isinstance(inner := first(value, *_RESULT_MEMBERS), Mapping):
+    if isinstance(inner := first(value, *names.RESULT_WRAPPERS), Mapping):
         return read_result(inner, depth)
 
     if value.keys() == {"json"}:
         return Text(as_text(value["json"]))
 
-    kind = word(value, "type", "part_kind", "block_type").lower().replace("-", "_")
-    text = first(value, *_TEXTS)
-    if kind in _REASONING_TYPES or value.get("thought") is True or "reasoningContent" in value:
+    kind = word(value, *names.TYPE).lower().replace("-", "_")
+    text = first(value, *names.TEXT)
+    if kind in names.REASONING_TYPES or value.get("thought") is True or "reasoningContent" in value:
         return Reasoning(_reasoning(value))
-    if isinstance(text, str) and (kind in _TEXT_TYPES or (not kind and "text" in value)):
+    if isinstance(text, str) and (kind in names.TEXT_TYPES or (not kind and "text" in value)):
         return Text(text)
-    if kind in _CALL_TYPES or kind in _ANSWERED_CALLS:
+    if kind in names.CALL_TYPES:
         return read_call(value)
-    if kind in _RESULT_TYPES or kind.endswith("_call_output"):
+    if kind in names.RESULT_TYPES or kind.endswith(names.RESULT_TYPE_SUFFIX):
         return read_result(value, depth)
-    if (kind in MEDIA_TYPES or first(value, *MEDIA_MEMBERS) is not None) and (
+    if (kind in names.MEDIA_TYPES or first(value, *names.MEDIA_WRAPPERS) is not None) and (
         media := read_media(value, kind)
     ):
         return media
@@ -64,16 +52,20 @@ def read_part(value: Any, depth: int = 0) -> Part:
 def read_call(value: Any) -> ToolCall:
     value = first(value, "tool_call") or value
     function = first(value, "function", "custom") or value
-    arguments = first(function, "arguments", "args", "input", "tool_kwargs", "action", "operation")
-    name = word(function, *_NAMES) or word(value, "type").removesuffix("_call")
-    return ToolCall(word(value, *_IDS), name, "{}" if arguments is None else as_text(arguments))
+    arguments = first(function, *names.ARGUMENTS)
+    name = word(function, *names.TOOL_NAME) or word(value, "type").removesuffix("_call")
+    return ToolCall(word(value, *names.CALL_ID), name, "{}" if arguments is None else as_text(arguments))
 
 
 def read_result(value: Any, depth: int = 0) -> ToolResult:
-    content = first(value, "content", "output", "response", "result")
-    is_error = first(value, "is_error", "isError", "error") is True or first(value, "status") == "error"
+    content = first(value, *names.RESULT)
+    is_error = first(value, *names.IS_ERROR) is True or first(value, "status") == "error"
+    if "toolCallId" in value and (kind := word(content, "type")) in names.RESULT_VALUE_TYPES:
+        content, is_error = content.get("value", content), names.RESULT_VALUE_TYPES[kind]
     call = first(value, "origin") or value
-    return ToolResult(word(call, *_IDS), word(call, *_NAMES), result_parts(content, depth), is_error)
+    return ToolResult(
+        word(call, *names.CALL_ID), word(call, *names.TOOL_NAME), result_parts(content, depth), is_error
+    )
 
 
 def result_parts(content: Any, depth: int = 0) -> tuple[Part, ...]:
@@ -92,7 +84,7 @@ def _is_part(value: Any) -> bool:
 
 def _reasoning(value: Mapping[str, Any]) -> str:
     block = first(first(value, "reasoningContent"), "reasoningText") or value
-    pieces = [*items(first(block, "summary")), *items(first(block, *_TEXTS))]
+    pieces = [*items(first(block, "summary")), *items(first(block, *names.TEXT))]
     return "\n".join(piece if isinstance(piece, str) else word(piece, "text") for piece in pieces)
 
 

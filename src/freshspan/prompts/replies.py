@@ -1,52 +1,62 @@
-"""Read what a model call answered."""
+"""Read what a model call answered, and how many tokens it took."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from freshspan.conventions import calls as keys
+from freshspan.conventions.flattening import under
 from freshspan.prompts.messages import read_message, with_parsed_content
-from freshspan.prompts.model import Message
+from freshspan.prompts.model import Message, Tokens
 from freshspan.prompts.reprs import from_repr
-from freshspan.prompts.values import first, items, parsed, under
+from freshspan.prompts.values import count_of, first, items, parsed, unquoted, word
 from freshspan.spans import Event
-
-#: What OpenInference writes in place of content that it was told to hide.
-REDACTED = "__REDACTED__"
 
 
 def read_reply(attributes: Mapping[str, Any], events: Sequence[Event], response: Any) -> Message | None:
-    """The reply as one message; of several choices, the first. `response` is the parsed `output.value`."""
-    forms = (
-        _in_response(response),
-        items(parsed(attributes.get("gen_ai.output.messages")))[:1],
-        items(under(attributes, "llm.output_messages")),
-        [with_parsed_content(each) for each in items(under(attributes, "gen_ai.completion"))[:1]],
-        [_in_event(event) for event in events if event.name == "gen_ai.choice"][:1],
-        _as_plain_text(attributes, response),
-    )
-    for values in forms:
-        messages = [read_message(_from_assistant(value)) for value in values]
-        if parts := tuple(part for message in messages for part in message.parts):
+    """The reply as one message; of several choices, the first. `response` is the provider's, parsed."""
+    for values in _forms(attributes, events, response):
+        if parts := tuple([part for value in values for part in read_message(_from_assistant(value)).parts]):
             return Message("assistant", parts, value=values[0] if len(values) == 1 else values)
     return None
 
 
-def _as_plain_text(attributes: Mapping[str, Any], response: Any) -> list[Any]:
-    text, media_type = attributes.get("output.value"), attributes.get("output.mime_type")
+def read_tokens(attributes: Mapping[str, Any]) -> Tokens:
+    usage = parsed(first(attributes, *keys.USAGE))
+    if not isinstance(usage, Mapping):
+        return Tokens(*[count_of(first(attributes, *names)) for names in keys.TOKENS])
+    counts = dict(usage)
+    if isinstance(details := first(usage, *keys.USAGE_DETAILS), Mapping):
+        counts |= details
+    for name in usage.keys() & keys.USAGE_REMAINDERS:
+        counts[name] = sum(count_of(n) or 0 for key, n in usage.items() if key.partition("_")[0] == name)
+    return Tokens(*[count_of(first(counts, *names)) for names in keys.USAGE_MEMBERS])
+
+
+def _forms(attributes: Mapping[str, Any], events: Sequence[Event], response: Any) -> Iterator[list[Any]]:
+    """Each place where the reply may be, the most exact first. A reply may be several messages."""
+    if response:
+        yield _in_response(response)
+    yield items(parsed(attributes.get(keys.OUTPUT_MESSAGES)))[:1]
+    if pieces := _in_pieces(attributes):
+        yield [pieces]
+    yield items(under(attributes, keys.FLAT_REPLY))
+    yield [with_parsed_content(each) for each in items(under(attributes, keys.FLAT_CHOICES))[:1]]
+    yield [_in_event(event) for event in events if event.name == keys.CHOICE_EVENT][:1]
+    text, media_type = first(attributes, *keys.RESPONSES), attributes.get("output.mime_type")
     is_plain = media_type == "text/plain" or (media_type is None and response is text)
-    return [{"content": text}] if is_plain and isinstance(text, str) and text != REDACTED else []
+    if is_plain and isinstance(text, str) and text != keys.REDACTED:
+        yield [{"content": text if "output.value" in attributes else unquoted(text)}]
 
 
 def _from_assistant(value: Any) -> Any:
-    bare = isinstance(value, Mapping) and first(value, "role", "type", "message", "kwargs") is None
+    bare = first(value, "role", "type", "message", "kwargs") is None and isinstance(value, Mapping)
     return {**value, "role": "assistant"} if bare else value
 
 
 def _in_response(response: Any) -> list[Any]:
-    """The reply in a provider's own response."""
-    if isinstance(response, str) and response.startswith('"'):
-        # DSPy's response is a `repr`, as a JSON string.
-        text = first(from_repr(next(iter(parsed(f"[{response}]")), None)), "text")
-        return [{"content": text}] if text else []
+    if isinstance(response, str):
+        # DSPy's response is a `repr`.
+        return [{"content": first(from_repr(unquoted(response)), "text")}]
     if choices := items(first(response, "choices")):
         return items(first(choices[0], "message")) or [{"content": first(choices[0], "text")}]
     if candidates := items(first(response, "candidates")):
@@ -60,11 +70,27 @@ def _in_response(response: Any) -> list[Any]:
     if first(response, "object") == "response.compaction":
         # Its other items are the user's messages, handed back.
         return [item for item in items(response.get("output")) if first(item, "type") == "compaction"]
-    return [response] if first(response, "role") in ("assistant", "model") else []
+    # ADK keeps one candidate. Langfuse keeps the message, or the items of a Responses API reply.
+    listed = items(response["content"] if first(first(response, "content"), "parts") else response)
+    return listed if all(read_message(each).role == "assistant" for each in listed) else []
+
+
+def _in_pieces(attributes: Mapping[str, Any]) -> Any:
+    text = attributes.get(keys.REPLY_TEXT_OR_MESSAGE)
+    listed = items(parsed(text))
+    while len(listed) == 1 and isinstance(listed[0], list):
+        listed = listed[0]
+    if listed and first(listed[0], "role") == "assistant":
+        return listed[0]
+    if all(isinstance(each, str) or first(each, "type") == "text" for each in listed):
+        text = listed
+    text, calls = text or first(attributes, *keys.REPLY_TEXT), first(attributes, *keys.REPLY_CALLS)
+    reasoning = word(attributes, *keys.REPLY_REASONING)
+    return (text or calls) and {"content": text, "tool_calls": calls, "reasoning": reasoning}
 
 
 def _in_event(event: Event) -> Any:
-    fields = parsed(first(event.attributes, "gen_ai.event.content")) or event.attributes
+    fields = parsed(first(event.attributes, keys.EVENT_BODY)) or event.attributes
     message = first(fields, "message")
     if isinstance(parsed(message), Mapping) and first(parsed(message), "role", "content", "tool_calls"):
         return parsed(message)

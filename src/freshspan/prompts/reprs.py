@@ -5,12 +5,12 @@ import re
 import warnings
 from typing import Any
 
+from freshspan.conventions.messages import CLASS_TYPES
+
 _OPENING = re.compile(r"[A-Z]\w*\(\s*\w+=")
 _STRING = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
 #: A string, an enum member, or another `<...>`. The last two are no Python.
 _PIECE = re.compile(rf"({_STRING})|<[\w.]+: ({_STRING})>|<[^<>]*>")
-#: Classes whose names are all that says what kind of part they are.
-_PART_TYPES = {"ToolCall": "tool_call", "ToolCallResult": "tool_result"}
 
 
 def from_repr(value: Any) -> Any:
@@ -30,7 +30,7 @@ def _plain(node: ast.expr | None) -> Any:
     match node:
         case ast.Call(func=ast.Name(id=name), keywords=keywords):
             members = {each.arg.lstrip("_"): _plain(each.value) for each in keywords if each.arg}
-            return {"type": _PART_TYPES[name], **members} if name in _PART_TYPES else members
+            return {"type": CLASS_TYPES[name], **members} if name in CLASS_TYPES else members
         case ast.Dict(keys=keys, values=values):
             return {str(_plain(key)): _plain(inner) for key, inner in zip(keys, values, strict=True)}
         case ast.List(elts=items) | ast.Tuple(elts=items):

@@ -1,21 +1,31 @@
-"""Tell which calls are one conversation, from their messages. Stock spans have nothing else to go by."""
+"""Tell which calls are one conversation, from their messages and replies.
 
-from collections import Counter, deque
-from collections.abc import Sequence
+The engine matches calls to ledgers by a looser rule, which cannot serve here. It sees no replies and only
+one worker's calls, and its wrong match costs bytes. A wrong match here shows one person's words as
+another's. So without a session or an agent in common, a call must go on exactly where a thread stopped.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from freshspan.prompts.calls import Call
+from freshspan.prompts.expiring import Expiring
 from freshspan.prompts.model import Message, leading_instructions
-from freshspan.prompts.tree import Key, Place, Scope, key_of
+from freshspan.prompts.tree import Caller
+from freshspan.spans.ancestry import SpanKey, key_of
 
 #: How many threads are tried for one sign. Thousands of conversations may open with the same words.
-_TRIED = 16
+_TRIED = 8
+#: A reply of this many characters that one call alone has given tells whose conversation it is.
+_TELLING = 40
+_NO_SETUP = hash(())
 
 
-class Step(Enum):
+class Relation(Enum):
     """How a call stands to the one before it."""
 
     OPENS = auto()
@@ -26,201 +36,236 @@ class Step(Enum):
 
 @dataclass(eq=False)
 class Thread:
-    """A conversation as of its latest call. Messages are held as their `mark`s."""
+    """A conversation between compactions, as of its latest call. Messages are held as their gists."""
 
-    place: Place
-    latest: Key | None = None
+    caller: Caller
+    latest: SpanKey | None = None
     ledger: str | None = None
+    #: Without instructions.
     history: Sequence[int] = ()
-    reply: int | None = None
-    #: That reply in full, to know it again once it has been reworded.
-    said: Message | None = None
+    reply: Message | None = None
     #: The latest call's instructions, history and reply.
     context: set[int] = field(default_factory=set)
     #: Its last few replies, except those that their prompts already held, as a few-shot example may.
-    own_replies: deque[int] = field(default_factory=lambda: deque(maxlen=3))
+    own_replies: tuple[int, ...] = ()
     #: Each set of instructions (or with none, of tools) that it has run under.
-    setups: set[int] = field(default_factory=set)
+    setups: frozenset[int] = frozenset()
+    #: By what it can be found.
+    signs: tuple[Hashable, ...] = ()
     #: The thread that seems to be this one, compacted. Should this one go on, that was another conversation.
     successor: "Thread | None" = None
 
 
 class Link(NamedTuple):
     thread: Thread
-    step: Step
-    previous: Key | None
-    #: For each message, whether the previous call saw or wrote it.
-    known: list[bool]
-    #: The index of the first message after the previous call's prompt, if that could be found.
-    resumes: int | None
+    relation: Relation
+    previous: SpanKey | None
+    #: The gists of the messages that the previous call saw or wrote.
+    known: set[int]
+    #: How many messages, instructions aside, follow the previous call's prompt. None if that is not found.
+    added: int | None
     #: How many messages of the previous call's history this one no longer has.
     dropped: int
-
-
-def mark(message: Message) -> int:
-    """The same for a reply and for its copy in later histories, which may lack its reasoning."""
-    if message.role != "assistant":
-        return hash(message)
-    return hash((message.text, *(call.id or call for call in message.tool_calls)))
 
 
 class Threads:
     """Give it calls in the order in which they started."""
 
     def __init__(self) -> None:
-        self._by_sign: dict[tuple[Scope, object], list[Thread]] = {}
+        self._indexes = Expiring[_Index]()
 
-    def add(self, call: Call, messages: Sequence[Message], place: Place) -> Link:
-        marks = list(map(mark, messages))
-        history = [each for each, message in zip(marks, messages, strict=True) if not message.is_instruction]
-        setup = hash(leading_instructions(messages) or call.prompt.tools)
-        seen = _Seen(call, messages, history, set(history), setup, place)
-
-        signs = (*history, call.restored.ledger, place.scope.session or place.agent)
-        candidates = {t: None for sign in signs for t in self._by_sign.get((place.scope, sign), ())}
-        ranked = [(rank, thread) for thread in reversed(candidates) if (rank := seen.rank(thread))]
-        rank, thread = max(ranked, key=lambda pair: pair[0], default=(None, Thread(place)))
-        step = Step.OPENS
-        if rank:
-            step = Step.CONTINUES if rank.continues and not seen.summarises(thread) else Step.COMPACTS
-
-        link = _link(thread, step, marks, messages)
-        thread.successor = Thread(place, setups=set(thread.setups)) if step is Step.COMPACTS else None
-        link = link._replace(thread=thread.successor or thread)
-        self._advance(link.thread, seen, marks)
+    def add(self, call: Call) -> Link:
+        caller = call.caller
+        index = self._indexes.get(
+            (caller.tenant, caller.delegator), call.span.start_time, call.tenant_ends, _Index
+        )
+        newcomer = _Newcomer(call, index.replies)
+        ranked = [pair for thread in index.find(newcomer.signs()) if (pair := newcomer.rank(thread))]
+        if not ranked:
+            link = Link(Thread(caller), Relation.OPENS, None, set(), None, 0)
+        else:
+            (continues, *_), thread, resumes = max(ranked, key=lambda each: each[0])
+            relation = (
+                Relation.CONTINUES if continues and not newcomer.summarises(thread) else Relation.COMPACTS
+            )
+            thread.successor = Thread(caller, setups=thread.setups) if relation is Relation.COMPACTS else None
+            added = None if resumes is None else len(newcomer.history) - resumes
+            kept = newcomer.history[:resumes]
+            dropped = 0 if kept == thread.history else (Counter(thread.history) - Counter(kept)).total()
+            link = Link(thread.successor or thread, relation, thread.latest, thread.context, added, dropped)
+        newcomer.advance(link.thread)
+        index.add(link.thread)
         return link
 
-    def _advance(self, thread: Thread, seen: "_Seen", marks: Sequence[int]) -> None:
-        call, reply = seen.call, seen.call.prompt.reply
-        thread.place, thread.ledger = seen.place, call.restored.ledger
-        thread.latest = key_of(call.restored.span)
-        thread.history, thread.reply = seen.history, mark(reply) if reply else None
-        thread.said = reply
-        # What an incomplete call lacks is probably still in its history.
-        thread.context = {*marks, *(thread.context if call.problem else ())}
-        thread.setups.add(seen.setup)
-        if thread.reply is not None:
-            if thread.reply not in seen.present:
-                thread.own_replies.append(thread.reply)
-            thread.context.add(thread.reply)
-        owner = seen.place.scope.session or seen.place.agent
-        for sign in (*seen.history[-1:], thread.reply, thread.ledger, owner):
-            if sign is not None:
-                others = [
-                    each for each in self._by_sign.get((seen.place.scope, sign), ()) if each is not thread
-                ]
-                self._by_sign[seen.place.scope, sign] = [*others[1 - _TRIED :], thread]
+
+class _Index:
+    """The threads that one call might continue, by signs that such a call would have."""
+
+    def __init__(self) -> None:
+        self._by_sign: defaultdict[Hashable, list[Thread]] = defaultdict(list)
+        #: How many calls have given each reply.
+        self.replies: dict[int, int] = {}
+
+    def add(self, thread: Thread) -> None:
+        for sign in thread.signs:
+            if thread not in (threads := self._by_sign[sign])[-1:]:
+                threads.append(thread)
+        if thread.reply:
+            self.replies[thread.reply.gist] = self.replies.get(thread.reply.gist, 0) + 1
+
+    def find(self, signs: list[Hashable]) -> list[Thread]:
+        """The latest first. A thread that has moved on from a sign is struck off here."""
+        found: set[Thread] = set()
+        for sign in self._by_sign.keys() & signs:
+            threads, current = self._by_sign[sign], list[Thread]()
+            while threads and len(current) < _TRIED:
+                if sign in (thread := threads.pop()).signs and thread not in current:
+                    current.append(thread)
+            found.update(current)
+            threads += reversed(current)
+            if not threads:
+                del self._by_sign[sign]
+        return sorted(found, key=lambda thread: (thread.latest or ())[::-1], reverse=True)
 
 
-class _Rank(NamedTuple):
-    continues: bool
-    follows_last: bool
-    shared: int
-
-
-class _Seen(NamedTuple):
+class _Newcomer:
     """A call that is looking for its thread."""
 
-    call: Call
-    messages: Sequence[Message]
-    history: list[int]
-    present: set[int]
-    setup: int
-    place: Place
+    def __init__(self, call: Call, replies: dict[int, int]) -> None:
+        self._call, self._replies = call, replies
+        self._instructions = leading_instructions(call.dialogue)
+        self._spoken = [each for each in call.dialogue if not each.is_instruction]
+        self.history = [each.gist for each in self._spoken]
+        self._present = set(self.history)
+        self._setup = hash(tuple([each.gist for each in self._instructions]) or call.prompt.tools)
+        owner = call.caller.tenant.session or call.caller.agent
+        self._own_signs = tuple(filter(None, (call.restored.ledger, owner, call.span.trace_id)))
 
-    def rank(self, thread: Thread) -> _Rank | None:
-        shared = sum(each in self.present for each in thread.history)
-        follows_last = any(each in thread.history[-1:] for each in self.history[:-1])
-        step = self._step_from(thread, shared, follows_last)
-        if step is Step.OPENS:
+    def signs(self) -> list[Hashable]:
+        # A sum finds a thread by its whole history, even if each of its messages is a common one.
+        return [*self._own_signs, *self._present, *accumulate(self.history)]
+
+    def advance(self, thread: Thread) -> None:
+        """Make this the thread's latest call."""
+        call, reply = self._call, self._call.prompt.reply
+        thread.caller, thread.latest, thread.ledger = call.caller, key_of(call.span), call.restored.ledger
+        thread.history, thread.reply = self.history, reply
+        thread.setups |= {self._setup}
+        if reply and reply.gist not in self._present:
+            thread.own_replies = (*thread.own_replies[-2:], reply.gist)
+        # What an incomplete call lacks is probably still in its history.
+        context = self._present | thread.context if call.lacks_messages else self._present
+        if len(self._spoken) + len(self._instructions) < len(call.dialogue):
+            context.update([each.gist for each in call.dialogue])
+        context.update([each.gist for each in (*self._instructions, reply) if each])
+        thread.context, whole = context, sum(self.history)
+        last = (*self.history[-1:], whole, *((reply.gist, whole + reply.gist) if reply else ()))
+        thread.signs = (*self._own_signs, *thread.own_replies[:-1], *last)
+
+    def rank(self, thread: Thread) -> tuple[tuple[int, ...], Thread, int | None] | None:
+        """How well the call would follow the thread, and where its history resumes. None if it cannot."""
+        resumes = self._resumes(thread)
+        has_grown = resumes is not None and self.history[:resumes] == thread.history
+        shared = len(thread.history) if has_grown else sum(map(self._present.__contains__, thread.history))
+        follows = resumes is not None and resumes < len(self.history)
+        has_reply = thread.reply is not None and thread.reply.gist in self._present
+        relation = self._relation(thread, resumes, shared)
+        if relation is Relation.OPENS:
             return None
-        return _Rank(step is Step.CONTINUES, follows_last, shared + (thread.reply in self.present))
-
-    def _step_from(self, thread: Thread, shared: int, follows_last: bool) -> Step:
-        """How this call would stand to the thread, were there no other."""
-        answered = not self.present.isdisjoint(thread.own_replies)
-        # With neither a session nor an agent in common, strangers may share all but the last messages.
-        same_owner = bool(
-            self.place.scope.session or (self.place.agent and self.place.agent == thread.place.agent)
+        return (
+            (relation is Relation.CONTINUES, follows, shared + has_reply, self._in_trace(thread)),
+            thread,
+            resumes,
         )
-        if not (same_owner or answered or self.call.problem) and self._has_another_reply(thread):
-            return Step.OPENS
-        if 2 * shared >= len(thread.history) and ((same_owner and shared) or follows_last or answered):
-            return Step.CONTINUES
-        same_setup = self.setup in thread.setups
-        if same_owner and same_setup and answered and len(self.history) > len(thread.history):
-            # Some frameworks reword a question once it is history.
-            return Step.CONTINUES
-        if self.call.problem:
-            # What it shares may be just what it lacks.
-            same_ledger = thread.ledger is not None and self.call.restored.ledger == thread.ledger
-            return Step.CONTINUES if same_ledger or answered or (same_owner and same_setup) else Step.OPENS
-        if thread.successor or not same_setup:
-            return Step.OPENS
-        has_setup = self.setup != hash(())
-        shrank = (
-            same_owner and len(self.history) < len(thread.history) and (has_setup or self._quotes(thread))
-        )
-        return Step.COMPACTS if shrank or (answered and follows_last) else Step.OPENS
 
     def summarises(self, thread: Thread) -> bool:
         """Whether the history got shorter, with something new before messages that it kept."""
-        if self.call.problem or len(self.history) >= len(thread.history):
+        if self._call.lacks_messages or len(self.history) >= len(thread.history):
             return False
-        spoken = (each for each in self.messages if each.role in ("user", "assistant"))
-        kept = [mark(each) in thread.context for each in spoken]
+        kept = [each.gist in thread.context for each in self._spoken if each.role in ("user", "assistant")]
         return False in kept and True in kept[kept.index(False) :]
+
+    def _relation(self, thread: Thread, resumes: int | None, shared: int) -> Relation:
+        """How this call would stand to the thread, were there no other."""
+        call, caller = self._call, self._call.caller
+        same_owner = bool(caller.tenant.session or (caller.agent and caller.agent == thread.caller.agent))
+        if call.lacks_messages and thread.ledger and call.restored.ledger == thread.ledger:
+            return Relation.CONTINUES
+        if not same_owner and (resumes is None or not self._is_no_stranger(thread, resumes)):
+            return Relation.OPENS
+        answered = not self._present.isdisjoint(thread.own_replies)
+        if 2 * shared >= len(thread.history) and (shared or answered):
+            return Relation.CONTINUES
+        same_setup = self._setup in thread.setups
+        if same_owner and same_setup and answered and len(self.history) > len(thread.history):
+            # Some frameworks reword a question once it is history.
+            return Relation.CONTINUES
+        if call.lacks_messages:
+            # What it shares may be just what it lacks.
+            return Relation.CONTINUES if answered or (same_owner and same_setup) else Relation.OPENS
+        if thread.successor or not same_setup:
+            return Relation.OPENS
+        has_shrunk = len(self.history) < len(thread.history)
+        if same_owner and has_shrunk and (self._setup != _NO_SETUP or self._quotes(thread)):
+            return Relation.COMPACTS
+        return Relation.COMPACTS if answered and self._has_last_of(thread) else Relation.OPENS
+
+    def _is_no_stranger(self, thread: Thread, resumes: int) -> bool:
+        """Strangers may say the same and be told the same. Only what else they have said sets them apart."""
+        reply, following = thread.reply, self._spoken[resumes : resumes + 1]
+        if not following:
+            # The same prompt again is a retry only if the first got no reply, or is part of the same work.
+            return (
+                self._call.lacks_messages or (not reply and len(self.history) > 1) or self._in_trace(thread)
+            )
+        if reply and following[0].role == "assistant":
+            if not _resembles(reply, following[0]):
+                return False
+            is_telling = len(reply.text) >= _TELLING or any(each.id for each in reply.tool_calls)
+            is_unique = following[0].gist == reply.gist and self._replies[reply.gist] == 1
+            if is_unique and (is_telling or self._has_last_of(thread)):
+                return True
+        unknown = [each for each in self._spoken[:resumes] if each.gist not in thread.context]
+        return self._call.lacks_messages or all(each.role != "user" for each in unknown)
+
+    def _resumes(self, thread: Thread) -> int | None:
+        """The position in the history that follows the thread's latest prompt."""
+        history, reply, length = self.history, thread.reply, len(thread.history)
+        if length and history[:length] == thread.history:
+            return length
+        if reply and reply.gist in self._present and reply.gist in thread.own_replies:
+            return len(history) - 1 - history[::-1].index(reply.gist)
+        if self._present.isdisjoint(thread.history[-2:]):
+            return None
+        replies = [at for at in range(len(history) - 1, 0, -1) if self._spoken[at].role == "assistant"]
+        after_last = (at for at in replies if history[at - 1] == thread.history[-1])
+        # After a prefill, the reply comes back joined to what was the last message.
+        after_prefill = (
+            at
+            for at in replies
+            if history[at - 1] in thread.history[-2:-1] and history[at] not in thread.context
+            if reply and _resembles(reply, self._spoken[at])
+        )
+        return next(chain(after_last, after_prefill), None)
+
+    def _has_last_of(self, thread: Thread) -> bool:
+        return bool(thread.history) and thread.history[-1] in self.history[:-1]
+
+    def _in_trace(self, thread: Thread) -> bool:
+        return thread.latest is not None and thread.latest[0] == self._call.span.trace_id
 
     def _quotes(self, thread: Thread) -> bool:
         """Whether the thread's last reply, which may have been a summary, is inside one of the messages."""
-        text = thread.said.text if thread.said else ""
-        return bool(text) and any(text in each.text for each in self.messages)
-
-    def _has_another_reply(self, thread: Thread) -> bool:
-        """Whether the thread's last message got some other reply here, as it would for a stranger."""
-        spoken = (each for each in self.messages if not each.is_instruction)
-        last = thread.history[-1:]
-        replies = [b for a, b in pairwise(spoken) if b.role == "assistant" and mark(a) in last]
-        return bool(replies and (said := thread.said) and not any(_resembles(said, r) for r in replies))
+        text = thread.reply.text if thread.reply else ""
+        return bool(text) and any(text in each.text for each in self._call.dialogue)
 
 
 def _resembles(one: Message, other: Message) -> bool:
     """Whether these may be one reply. Applications trim it, add to it, or write its JSON anew."""
+    if one.gist == other.gist:
+        return True
     ids = [{call.id for call in each.tool_calls if call.id} for each in (one, other)]
     if all(ids):
         return not ids[0].isdisjoint(ids[1])
     shorter, longer = sorted(("".join(filter(str.isalnum, each.text)) for each in (one, other)), key=len)
     return shorter in longer
-
-
-def _link(thread: Thread, step: Step, marks: list[int], messages: Sequence[Message]) -> Link:
-    known = [each in thread.context for each in marks]
-    resumes = _resumes(thread, marks, messages)
-    if resumes is not None:
-        # Whatever follows is new even if it was said before, as "continue" often was.
-        for index in range(resumes, len(marks)):
-            known[index] = known[index] and messages[index].is_instruction
-        if marks[resumes : resumes + 1] == [thread.reply]:
-            known[resumes] = True
-    dropped = (Counter(thread.history) - Counter(marks[:resumes])).total()
-    return Link(thread, step, thread.latest, known, resumes, dropped)
-
-
-def _resumes(thread: Thread, marks: list[int], messages: Sequence[Message]) -> int | None:
-    spoken = [index for index, message in enumerate(messages) if not message.is_instruction]
-    if thread.history and [marks[index] for index in spoken[: len(thread.history)]] == thread.history:
-        after = spoken[len(thread.history) :]
-        return after[0] if after else len(marks)
-    for index in reversed(spoken):
-        if marks[index] == thread.reply and thread.reply in thread.own_replies:
-            return index
-    replies = [(a, b) for a, b in reversed(list(pairwise(spoken))) if messages[b].role == "assistant"]
-    for before, index in replies:
-        if marks[before] in thread.history[-1:]:
-            return index
-    # After a prefill, the reply comes back joined to what was the last message.
-    for before, index in replies:
-        is_new = marks[before] in thread.history[-2:-1] and marks[index] not in thread.context
-        if is_new and thread.said and _resembles(thread.said, messages[index]):
-            return index
-    return None

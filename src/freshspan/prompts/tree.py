@@ -1,97 +1,103 @@
-"""Where stored spans stand among each other: whose call this is, and who delegated it."""
+"""Who made a model call: for which tenant, as which agent, and on whose behalf."""
 
-from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from sys import intern
 from typing import NamedTuple
 
-from freshspan.conventions.kinds import Facts, Kind, facts_of
-from freshspan.restoring import is_history_span
-from freshspan.spans import Span
+from opentelemetry.sdk.trace import ReadableSpan
 
-#: Trace id, span id and start time: a program that seeds `random` repeats its ids on every run.
-Key = tuple[int, int, int]
-#: Of a resource, what stays the same across the workers and restarts that one conversation outlasts.
-_SERVICE_KEYS = ("service.name", "openinference.project.name")
-
-
-def key_of(span: Span) -> Key:
-    return span.trace_id, span.span_id, span.start_time
+from freshspan.conventions import calls as keys
+from freshspan.conventions.kinds import INSTANCE_KEYS, Kind
+from freshspan.prompts.values import unquoted, word
+from freshspan.sdk.spans import view
+from freshspan.spans import Origin, Span
+from freshspan.spans.ancestry import MAX_DEPTH, Family, Relative, SpanKey, key_of, tenant_of
 
 
-class Scope(NamedTuple):
-    """Calls of different scopes never belong to one conversation."""
+class Tenant(NamedTuple):
+    """Nothing that one tenant's calls hold may show in another's."""
 
-    service: tuple[str, ...]
+    #: The workers of one service share a session, so with a session this does not name the instance.
+    resource: str
     user: str | None
     session: str | None
+    #: Set if there is no session and an ancestor is absent, which might have named one.
+    trace_id: int | None
+
+
+class Caller(NamedTuple):
+    tenant: Tenant
     #: The span inside which another conversation waits for this one: a tool's, a call's or an agent's.
-    delegator: Key | None
-
-
-class Place(NamedTuple):
-    scope: Scope
+    delegator: SpanKey | None
     #: The nearest agent span, and its name.
-    agent: Key | None
+    agent: SpanKey | None
     agent_name: str | None
 
 
 class Tree:
-    def __init__(self, spans: Iterable[Span]) -> None:
-        self.spans = {key_of(span): span for span in spans if not is_history_span(span)}
-        self._starts: dict[tuple[int, int], list[int]] = {}
-        for trace_id, span_id, start in sorted(self.spans):
-            self._starts.setdefault((trace_id, span_id), []).append(start)
-        self._facts = {key: facts_of(span.name, span.attributes) for key, span in self.spans.items()}
-        #: The model calls, in the order in which they started.
-        self.calls = sorted(
-            (span for key, span in self.spans.items() if self._facts[key].kind is Kind.CALL),
-            key=lambda span: (span.start_time, span.end_time, key_of(span)),
-        )
-        self._calling_agents = {self._nearest_agent(key_of(span)) for span in self.calls}
+    """Add every span before asking. It keeps no content."""
 
-    def ancestors(self, key: Key) -> Iterator[Key]:
-        """The nearest first. Stored ids may form a loop."""
-        seen = {key}
-        while (parent := self.spans[key].parent_id) and (starts := self._starts.get((key[0], parent))):
-            key = (key[0], parent, starts[max(bisect(starts, key[2]) - 1, 0)])
-            if key in seen:
-                return
-            seen.add(key)
-            yield key
+    def __init__(self) -> None:
+        self._family = Family()
+        self._calls: list[Relative] = []
+        self._calling_agents: set[SpanKey | None] = set()
+        #: For each tool's span, the id and the name of the tool call that it carries out.
+        self.tool_calls: dict[SpanKey, tuple[str, str]] = {}
 
-    def enclosing_call(self, span: Span) -> Span | None:
-        """The span's parent, if that is a model call too."""
-        parent = next(self.ancestors(key_of(span)), None)
-        return self.spans[parent] if parent and self._facts[parent].kind is Kind.CALL else None
+    def add(self, span: Span) -> Relative:
+        relative = self._family.add(span)
+        if relative.facts.kind is Kind.CALL:
+            self._calls.append(relative)
+        elif relative.facts.kind is Kind.TOOL:
+            name = word(span.attributes, *keys.TOOL_NAMES) or span.name
+            self.tool_calls[key_of(span)] = word(span.attributes, *keys.TOOL_CALL_IDS), name
+        return relative
 
-    def place(self, span: Span) -> Place:
-        key = key_of(span)
-        line = [self._facts[each] for each in (key, *self.ancestors(key))]
-        scope = Scope(
-            tuple(str(span.origin.resource.get(name, "")) for name in _SERVICE_KEYS),
-            _nearest(line, "user"),
-            _nearest(line, "session"),
-            self._delegator(key),
-        )
-        agent = self._nearest_agent(key)
-        return Place(scope, agent, self._facts[agent].agent if agent else None)
+    def ancestors(self, span: Span | Relative) -> list[Relative]:
+        return list(islice(self._family.ancestors(span), MAX_DEPTH)) if span.parent_id else []
 
-    def _nearest_agent(self, key: Key) -> Key | None:
-        return next((each for each in self.ancestors(key) if self._facts[each].kind is Kind.AGENT), None)
+    def place(self, span: ReadableSpan | Span) -> Caller:
+        span = view(span)
+        return self.caller(Relative.of(span), resource_names(span.origin))
 
-    def _delegator(self, key: Key) -> Key | None:
+    def caller(self, span: Relative, resource: tuple[str, str]) -> Caller:
+        while self._calls:
+            self._calling_agents.add(_nearest_agent(self.ancestors(self._calls.pop()))[0])
+        ancestors, lineage = self.ancestors(span), self._family.lineage(span)
+        facts = tenant_of(lineage.facts)
+        user, session = [
+            None if each is None else unquoted(str(each)) for each in (facts.user, facts.session)
+        ]
+        trace_id = None if session or lineage.is_whole else span.trace_id
+        tenant = Tenant(resource[bool(session)], user, session, trace_id)
+        return Caller(tenant, self._delegator(ancestors), *_nearest_agent(ancestors))
+
+    def _delegator(self, ancestors: list[Relative]) -> SpanKey | None:
         agent = None
-        for each in self.ancestors(key):
-            kind = self._facts[each].kind
+        for each in ancestors:
+            kind = each.facts.kind
             if kind is Kind.TOOL or (kind is Kind.CALL and agent):
-                return each
+                return key_of(each)
             if kind is Kind.AGENT:
                 # A workflow that only hands over from agent to agent has no conversation of its own.
-                if agent and each in self._calling_agents:
+                if agent and key_of(each) in self._calling_agents:
                     return agent
-                agent = each
+                agent = key_of(each)
         return None
 
 
-def _nearest(line: Sequence[Facts], fact: str) -> str | None:
-    return next((str(value) for facts in line if (value := getattr(facts, fact)) is not None), None)
+@lru_cache(maxsize=256)
+def resource_names(origin: Origin) -> tuple[str, str]:
+    """A resource as text: all of it, and without the attributes that name an instance."""
+    pairs = sorted(origin.resource.items())
+    return intern(repr(pairs)), intern(
+        repr([pair for pair in pairs if not pair[0].startswith(INSTANCE_KEYS)])
+    )
+
+
+def _nearest_agent(ancestors: list[Relative]) -> tuple[SpanKey | None, str | None]:
+    for each in ancestors:
+        if each.facts.kind is Kind.AGENT:
+            return key_of(each), each.facts.agent
+    return None, None

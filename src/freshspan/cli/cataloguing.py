@@ -1,0 +1,24 @@
+"""Catalogue a command's spans, with their content on disk, so that memory does not grow with it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from freshspan.cli.inputs import Inputs
+from freshspan.conventions.kinds import Kind, facts_of
+from freshspan.prompts.catalog import Catalog
+from freshspan.prompts.values import unquoted
+from freshspan.spans import Span
+
+
+@contextmanager
+def open_catalog() -> Iterator[Catalog]:
+    yield Catalog()
+
+
+def add_surroundings(catalog: Catalog, inputs: Inputs, spans: Sequence[Span]) -> None:
+    """Add the earlier calls of these spans' conversations, which a selection leaves out."""
+    sessions = {catalog.tree.place(span).tenant.session for span in spans}
+    for span in inputs.around(spans):
+        facts = facts_of(span.name, span.attributes)
+        if facts.kind is not Kind.CALL or facts.session is None or unquoted(str(facts.session)) in sessions:
+            catalog.add(span, wanted=False)
