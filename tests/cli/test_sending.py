@@ -7,13 +7,14 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from freshspan.cli.sending import endpoint_option_value, send_spans
+from freshspan.sources.sdk_spans import stored
 from support.receivers import http_receiver
 from support.rig import Rig
 
 
 def spans(count=1, size=1):
     rig = Rig()
-    return [rig.emit({"text": "x" * size}) for _ in range(count)]
+    return [stored(rig.emit({"text": "x" * size})) for _ in range(count)]
 
 
 @contextmanager
@@ -70,7 +71,7 @@ def test_requests_stay_below_what_servers_take():
 @pytest.mark.parametrize(
     ("answer", "said"),
     [
-        ((401,), "HTTP 401; set OTEL_EXPORTER_OTLP_HEADERS"),
+        ((401,), "(HTTP 401); set OTEL_EXPORTER_OTLP_HEADERS"),
         ((404,), "HTTP 404; OTLP is usually taken at /v1/traces"),
         ((302, b"", [("Location", "/login")]), "HTTP 302"),
         ((200, b"<html>", [("Content-Type", "text/html")]), "a web page"),
@@ -106,7 +107,7 @@ def test_a_key_that_was_pasted_badly_is_named_and_not_shown(key, monkeypatch):
         monkeypatch.setenv("PHOENIX_ENDPOINT", url)
         send_spans(spans(), f"{url}/v1/traces")
 
-    assert "the key has a character" in failure.value.message
+    assert "the key or a header has a character" in failure.value.message
     assert "sec" not in failure.value.message
 
 

@@ -13,7 +13,8 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from freshspan import restore
 from freshspan.sources import Jaeger, Phoenix, SourceError
-from freshspan.sources.files import read_stream
+from freshspan.sources.formats import read_stream
+from freshspan.sources.sdk_spans import readable
 from support.chat import dialogue, llm_attributes
 from support.fake_servers import jaeger_v3, serving
 from support.forms import FORMS, sdk_keeps_structured_values
@@ -191,7 +192,7 @@ def test_structured_values_that_jaeger_holds_as_json_text_restore(name):
         for span in rig.spans
     ]
     download = {"data": [{"traceID": "1", "spans": spans, "processes": {"p1": {"serviceName": "shop"}}}]}
-    restored = restore(read_stream(io.BytesIO(json.dumps(download).encode()), "download"))
+    restored = restore(map(readable, read_stream(io.BytesIO(json.dumps(download).encode()), "download")))
     assert list(map(form.read, restored)) == list(map(form.read, rig.stock.delivered))
 
 

@@ -8,63 +8,27 @@ import tracemalloc
 
 import pytest
 from google.protobuf.json_format import MessageToDict
-from hypothesis import given
-from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
+from freshspan import restore
 from freshspan.sources import SourceError, json_stream, read_spans, write_spans
-from freshspan.sources.files import read_stream
-from freshspan.sources.otlp_json import encode_span
+from freshspan.sources.formats import read_stream
+from freshspan.sources.sdk_spans import readable
+from support import otlp
 from support.chat import dialogue
+from support.otlp import IDS, pairs, request
 from support.replay import CAPTURES
 from support.rig import Rig, contents
-from support.stored import span
 
-
-def pairs(**values):
-    return [{"key": key, "value": value} for key, value in values.items()]
-
-
-IDS = {"traceId": "00" + "ab" * 15, "spanId": "00" + "cd" * 7}
-SOME = {"attributes": pairs(a={"stringValue": "é😀"}), "droppedAttributesCount": 2}
-EVERYTHING = {
-    **IDS,
-    "parentSpanId": "ef" * 8,
-    "traceState": "vendor=1,other=2",
-    "flags": 0x300,
-    "name": "call",
-    "kind": 3,
-    "startTimeUnixNano": "1798700989864755472",
-    "endTimeUnixNano": "1798700989950502572",
-    "attributes": pairs(
-        text={"stringValue": ""},
-        surrogate={"stringValue": "\ud800"},
-        no={"boolValue": False},
-        large={"intValue": "-9223372036854775808"},
-        whole={"doubleValue": 1.0},
-        nan={"doubleValue": "NaN"},
-        low={"doubleValue": "-Infinity"},
-        raw={"bytesValue": "//4A"},
-        nothing={},
-        nested={"arrayValue": {"values": [{"kvlistValue": {"values": pairs(n={"intValue": "0"})}}, {}]}},
-    ),
-    "droppedAttributesCount": 1,
-    "events": [{"timeUnixNano": "5", "name": "compaction", **SOME}],
-    "droppedEventsCount": 3,
-    "links": [{**IDS, "traceState": "a=b", "flags": 0x101, **SOME}],
-    "droppedLinksCount": 4,
-    "status": {"code": 2, "message": "failed"},
+EVERYTHING = otlp.EVERYTHING | {
+    "attributes": [*otlp.EVERYTHING["attributes"], *pairs(half={"stringValue": "\ud800"})]
 }
 
 
-def request(*spans):
-    """In protobuf's order, where a schema URL follows the spans that it is about."""
-    scoped = {"scope": {"name": "lib", "version": "1", **SOME}, "spans": list(spans), "schemaUrl": "s"}
-    return {"resourceSpans": [{"resource": SOME, "scopeSpans": [scoped], "schemaUrl": "r"}]}
-
-
 def read(data):
-    return list(read_stream(io.BytesIO(data.encode() if isinstance(data, str) else data), "in.jsonl"))
+    return list(
+        map(readable, read_stream(io.BytesIO(data.encode() if isinstance(data, str) else data), "in.jsonl"))
+    )
 
 
 def written(spans):
@@ -89,16 +53,12 @@ def test_every_field_is_read_and_written_back(size):
     assert json.loads(written([only])) == request(EVERYTHING)
 
 
-LEAVES = st.none() | st.booleans() | st.text() | st.binary() | st.integers(-(2**63), 2**63 - 1) | st.floats()
-VALUES = st.recursive(
-    LEAVES, lambda v: st.lists(v, max_size=3).map(tuple) | st.dictionaries(st.text(), v), max_leaves=6
+@pytest.mark.parametrize(
+    "odd", [{}, {"kind": 9}, {"status": {"code": 1, "message": "fine"}}, {"traceState": "a=1,NOT GOOD"}]
 )
-
-
-@given(VALUES)
-def test_any_value_round_trips(value):
-    (back,) = read(written([span({"key": value}, 1)]))
-    assert repr(back.attributes["key"]) == repr(value)
+def test_fields_that_the_sdk_cannot_hold_pass_through_it(odd):
+    document = request(IDS | odd)
+    assert json.loads(written(restore(read(json.dumps(document))))) == document
 
 
 def test_it_reads_what_protobuf_makes_of_the_real_exporters_request():
@@ -152,7 +112,7 @@ def test_other_spellings_that_otlp_allows():
         "aFutureField": 1,
     }
     (only,) = read(json.dumps(request(other)))
-    assert encode_span(only).items() >= IDS.items()
+    assert (f"{only.context.trace_id:032x}", f"{only.context.span_id:016x}") == tuple(IDS.values())
     assert (only.kind.name, only.parent, only.start_time) == ("CLIENT", None, 1798700989864755472)
     assert only.attributes == {"n": 7, "e": 1000, "d": 0.5}
 
@@ -172,10 +132,10 @@ def with_value(value):
         ('{"resourceSpans": 5}', "wrong type"),
         (json.dumps(request({"spanId": "ab"})), "'traceId' is missing"),
         (json.dumps(request({**IDS, "spanId": "SECRET"})), "span id is not 16 hex digits"),
-        (json.dumps(request({**IDS, "kind": 9})), "unknown kind"),
+        (json.dumps(request({**IDS, "kind": "SECRET"})), "unknown kind"),
         (with_value({"intValue": "1e999999999"}), "64-bit integer"),
         (with_value({"doubleValue": "SECRET"}), "wrong type"),
-        (with_value({"stringValue": 5}), "not an OTLP AnyValue"),
+        (with_value({"stringValue": 5}), "is not text"),
         ("[" * 100_000, "nested too deeply"),
         ("caf\udce9", "not UTF-8"),
     ],

@@ -7,12 +7,14 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from freshspan.engine.options import Options
+from freshspan.otlp.json_spans import encode_span
 from freshspan.report.advice import advise
 from freshspan.report.bounding import bound_spool
 from freshspan.report.spool import open_spool
 from freshspan.report.survey import survey
 from freshspan.sdk.spans import readable
-from freshspan.sources.otlp_json import encode_span, write_spans
+from freshspan.sources.otlp_json import write_spans
+from freshspan.sources.sdk_spans import stored
 from support.chat import llm_attributes
 
 SECOND = 10**9
@@ -72,7 +74,7 @@ def saved(spans, path):
 
 def contents(spans):
     """Every field of each span. Attributes are a map, so their order does not count."""
-    encoded = map(encode_span, spans)
+    encoded = map(encode_span, map(stored, spans))
     return [
         each | {"attributes": {a["key"]: a["value"] for a in each.get("attributes", ())}} for each in encoded
     ]

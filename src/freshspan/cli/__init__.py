@@ -4,6 +4,8 @@ from importlib import import_module
 
 import click
 
+from freshspan.cli.ending import ending_plainly
+
 COMMANDS = ("demo", "show", "restore", "bound", "report", "proxy")
 
 
@@ -18,6 +20,10 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        with ending_plainly():
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

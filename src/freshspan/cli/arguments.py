@@ -1,7 +1,7 @@
 """The arguments that say where a command's spans come from, and which of them are meant."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, cast
 
@@ -10,13 +10,14 @@ import click
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import safe
 from freshspan.sources import Jaeger, Phoenix, SourceError
-from freshspan.sources.jaeger import DEFAULT_LOOKBACK_DAYS
-from freshspan.sources.phoenix import ADDRESS_VARIABLES, variable
+from freshspan.sources.http import variable
+from freshspan.sources.jaeger_search import DEFAULT_LOOKBACK_DAYS
+from freshspan.sources.phoenix import ADDRESS_VARIABLES
 from freshspan.sources.selection import Selection
 from freshspan.sources.server import DEFAULT_TIMEOUT, Server
 
 
-def parse_selection(**values: str | Iterable[str]) -> Selection:
+def parse_selection(**values: Any) -> Selection:
     try:
         return Selection.of(**values)
     except ValueError as error:
@@ -61,7 +62,7 @@ _SERVER_OPTIONS = (
         "--lookback",
         metavar="DAYS",
         type=click.FloatRange(0, 36_500, min_open=True),
-        help=f"How far back to search Jaeger. Default: {DEFAULT_LOOKBACK_DAYS:g}.",
+        help=f"How far back to search Jaeger, without --since. Default: {DEFAULT_LOOKBACK_DAYS:g}.",
     ),
     click.option(
         "--timeout",
@@ -71,7 +72,16 @@ _SERVER_OPTIONS = (
         help=f"How long to wait for each reply of a server. Default: {DEFAULT_TIMEOUT:g}.",
     ),
 )
-_SELECTORS = ("span", "trace", "session")
+_ID_OPTIONS = ("span", "trace", "session")
+_TIME_OPTIONS = (
+    click.option(
+        "--since",
+        metavar="WHEN",
+        help="Only spans that start then or later: 2026-03-01, 2026-03-01T09:30 (local without a zone), "
+        "or an age such as 12h or 7d.",
+    ),
+    click.option("--until", metavar="WHEN", help="Only spans that start before then."),
+)
 
 
 def reads_spans(*, servers: bool = True, span_option: bool = True) -> Callable[[Command], Command]:
@@ -90,14 +100,17 @@ def reads_spans(*, servers: bool = True, span_option: bool = True) -> Callable[[
         parameters += _SERVER_OPTIONS
         parameters += [
             click.option(f"--{name}", metavar="ID", multiple=True, help=f"Only this {name}. May be repeated.")
-            for name in _SELECTORS
+            for name in _ID_OPTIONS
             if span_option or name != "span"
         ]
+        parameters += _TIME_OPTIONS
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(paths: Sequence[str], **options: Any) -> Any:
-            selection = parse_selection(**{name: options.pop(name, ()) for name in _SELECTORS})
+            selection = parse_selection(
+                **{name: options.pop(name) for name in (*_ID_OPTIONS, "since", "until") if name in options}
+            )
             try:
                 server = _server(paths, options) if servers else None
                 with ExitStack() as cleanup:

@@ -10,13 +10,13 @@ from functools import lru_cache
 from hashlib import blake2b
 
 from openinference.semconv.resource import ResourceAttributes
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import Link, SpanContext
+from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
 
 from freshspan.conventions.kinds import SESSION_KEYS
-from freshspan.sdk import private
+from freshspan.otlp import spans as otlp
+from freshspan.otlp.attributes import write_attributes
 from freshspan.sources.selection import Ids
+from freshspan.spans import Origin, Span
 
 _PROJECT = ResourceAttributes.PROJECT_NAME
 _SUFFIX = "-restored"
@@ -30,45 +30,38 @@ class Copier:
         #: The Phoenix projects of the copies made so far.
         self.projects: set[str] = set()
 
-    def copy(self, span: ReadableSpan) -> ReadableSpan:
+    def copy(self, span: Span) -> Span:
         """A parent that is not copied is cut off, and a link to such a span still leads to the original."""
-        links = [
-            Link(self._renamed(link.context), link.attributes) if self._is_copied(link.context) else link
-            for link in span.links
-        ]
-        attributes = dict(private.attributes_of(span))
+        message = SpanMessage()
+        message.CopyFrom(otlp.message_of(span.with_content({}, ())))
+        message.trace_id, message.span_id = self._new_ids(span.trace_id, span.span_id)
+        has_parent = (span.trace_id, span.parent_id) in self._copied
+        message.parent_span_id = self._new_ids(span.trace_id, span.parent_id)[1] if has_parent else b""
+        for link in message.links:
+            ids = int.from_bytes(link.trace_id, "big"), int.from_bytes(link.span_id, "big")
+            if ids in self._copied:
+                link.trace_id, link.span_id = self._new_ids(*ids)
+        attributes = dict(span.attributes)
         for key in SESSION_KEYS:
             if attributes.get(key) not in (None, ""):
                 attributes[key] = f"{attributes[key]}{_SUFFIX}"
-        project = self._project or f"{span.resource.attributes.get(_PROJECT) or 'default'}{_SUFFIX}"
+        project = self._project or f"{span.origin.resource.get(_PROJECT) or 'default'}{_SUFFIX}"
         self.projects.add(project)
-        return ReadableSpan(
-            span.name,
-            self._renamed(span.context),
-            self._renamed(span.parent) if span.parent and self._is_copied(span.parent) else None,
-            _in_project(span.resource, project),
-            private.with_dropped_attributes(attributes, span.dropped_attributes),
-            private.with_dropped_items(span.events, span.dropped_events),
-            private.with_dropped_items(links, span.dropped_links),
-            span.kind,
-            status=span.status,
-            start_time=span.start_time,
-            end_time=span.end_time,
-            instrumentation_scope=span.instrumentation_scope,
+        return otlp.view(message, _in_project(span.origin, project)).with_content(attributes, span.events)
+
+    def _new_ids(self, trace_id: int, span_id: int) -> tuple[bytes, bytes]:
+        return self._digest(otlp.TRACE_ID_BYTES, trace_id), self._digest(
+            otlp.SPAN_ID_BYTES, trace_id, span_id
         )
 
-    def _is_copied(self, context: SpanContext) -> bool:
-        return (context.trace_id, context.span_id) in self._copied
-
-    def _renamed(self, context: SpanContext) -> SpanContext:
-        trace_id, span_id = self._id(16, context.trace_id), self._id(8, context.trace_id, context.span_id)
-        return SpanContext(trace_id, span_id, context.is_remote, context.trace_flags, context.trace_state)
-
-    def _id(self, size: int, *old: int) -> int:
-        digest = blake2b(repr(old).encode(), digest_size=size, salt=self._salt).digest()
-        return int.from_bytes(digest, "big")
+    def _digest(self, size: int, *old: int) -> bytes:
+        return blake2b(repr(old).encode(), digest_size=size, salt=self._salt).digest()
 
 
 @lru_cache(64)
-def _in_project(resource: Resource, project: str) -> Resource:
-    return resource.merge(Resource({_PROJECT: project}))
+def _in_project(origin: Origin, project: str) -> Origin:
+    group = otlp.envelope_of(origin)
+    scoped = group.scope_spans.pop()
+    group.resource.ClearField("attributes")
+    write_attributes(group.resource.attributes, {**origin.resource, _PROJECT: project})
+    return otlp.origin_of(group, scoped)

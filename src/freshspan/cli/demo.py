@@ -16,6 +16,7 @@ from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.demo.comparison import PROJECT, compare
 from freshspan.demo.story import ASCII_BLOCKS, BLOCKS, Story
 from freshspan.sources.otlp_json import write_spans
+from freshspan.sources.sdk_spans import stored
 
 
 @click.command()
@@ -51,7 +52,7 @@ def demo(output: str | None, endpoint: str | None) -> None:
     if restored < len(comparison.stock):
         raise click.ClickException("some spans did not restore exactly, which is a fault in freshspan")
     if endpoint:
-        sent = send_spans(comparison.bounded, endpoint)
+        sent = send_spans(map(stored, comparison.bounded), endpoint)
         echo(f"Sent {sent} spans to {shown(endpoint)}\nLook for the project or service {PROJECT}.\n", err=err)
     number, span_id = story.example
     echo(f"freshspan's spans are saved. To get the whole prompt of call {number} back from them:", err=err)

@@ -2,27 +2,29 @@
 
 import codecs
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import IO, cast
 
 from freshspan.cli.progress import progress
-from freshspan.sdk.spans import readable, view
-from freshspan.sources import files, write_spans
-from freshspan.sources.selection import Picked, Selection, distinct, ids_of, sessions_of
+from freshspan.otlp.json_spans import write_lines
+from freshspan.sources import files
+from freshspan.sources.errors import no_room
+from freshspan.sources.formats import read_stream
+from freshspan.sources.selection import Picked, Selection, distinct, session_of
 from freshspan.sources.server import Server
 from freshspan.spans import Span
+from freshspan.spans.ancestry import Family, key_of
 
 
 class Inputs:
     """The spans of files or of a server. Each iteration starts again from the first.
 
-    With a selection it yields the selected spans, their ancestors and the rest of their ledgers;
-    `is_selected` tells them apart. Without one it yields everything, and holds no span in memory.
+    With a selection it yields the selected spans, their ancestors, and the others that it takes to restore
+    them; `is_selected` tells them apart. It holds no span in memory.
     """
 
     def __init__(
@@ -30,36 +32,42 @@ class Inputs:
     ) -> None:
         #: The files, for `open_output` to refuse. Empty with a server.
         self.paths = paths
-        self.name = server.name if server else ", ".join(map(files.name_of, paths))
         self._server, self._selection, self._cleanup = server, selection, cleanup
         self._picked: Picked | None = None
         self._copies: dict[str, IO[bytes]] = {}
+
+    @property
+    def name(self) -> str:
+        if self._server:
+            return self._server.describe(self._selection)
+        return ", ".join(map(files.name_of, self.paths))
+
+    @property
+    def has_selection(self) -> bool:
+        return bool(self._selection)
 
     def select_spans(self, span_ids: frozenset[int]) -> None:
         """Select as `--span` does, for a command that takes the id as an argument. Call it first."""
         self._selection = replace(self._selection, span_ids=span_ids)
 
     def is_selected(self, span: Span) -> bool:
-        return not self._selection or ids_of(span) in self._pick().keys
+        return not self._selection or key_of(span) in self._pick().keys
 
     def __iter__(self) -> Iterator[Span]:
-        return map(view, filter(self._pick().needs, self._read()) if self._selection else self._read())
+        return filter(self._pick().needs, self._read()) if self._selection else self._read()
 
     def around(self, spans: Sequence[Span]) -> Iterator[Span]:
         """Where the calls before these are: all of the files, or on a server their traces and sessions."""
         if self._server is None:
-            return map(view, self._read())
-        trace_ids = frozenset(span.trace_id for span in spans)
-        traces = list(self._server.stored(Selection(trace_ids=trace_ids)))
-        sessions = sessions_of(list(map(readable, spans)), traces)
-        return map(
-            view,
-            distinct(chain(traces, self._server.stored(Selection(sessions=sessions)) if sessions else ())),
-        )
-
-    @property
-    def has_selection(self) -> bool:
-        return bool(self._selection)
+            return self._read()
+        traces = list(self._server.stored(Selection(trace_ids=frozenset(span.trace_id for span in spans))))
+        family = Family(traces)
+        sessions = frozenset(filter(None, (session_of(span, family) for span in spans)))
+        if not sessions:
+            return iter(traces)
+        # From the earliest of these spans, since Jaeger would otherwise search back only from today.
+        since = min(span.start_time for span in spans) if not self._server.finds_everything else None
+        return distinct(chain(traces, self._server.stored(Selection(sessions=sessions, since=since))))
 
     def _pick(self) -> Picked:
         if self._picked is None:
@@ -77,8 +85,8 @@ class Inputs:
         """A server is asked once, and a whole project need not fit in memory."""
 
         def fill(copy: IO[bytes]) -> None:
-            with progress(f"Fetching from {server.name}"):
-                write_spans(server.stored(self._selection), cast(IO[str], codecs.getwriter("utf-8")(copy)))
+            with progress(f"Fetching from {self.name}"):
+                write_lines(server.stored(self._selection), cast(IO[str], codecs.getwriter("utf-8")(copy)))
 
         return self._copy(server.name, fill)
 
@@ -87,26 +95,37 @@ class Inputs:
         if path != files.STANDARD_INPUT and os.path.isfile(path):
             with files.opened(path) as file:
                 yield file
-            return
-
-        # A pipe can be read only once.
-        def fill(copy: IO[bytes]) -> None:
-            with files.opened(path) as pipe:
-                shutil.copyfileobj(pipe, copy)
-
-        yield self._copy(path, fill)
+        else:
+            # A pipe can be read only once.
+            yield self._copy(path, lambda copy: copy.writelines(_chunks(path)))
 
     def _copy(self, name: str, fill: Callable[[IO[bytes]], None]) -> IO[bytes]:
+        """The file has no name, so no prompt is left behind, however the process ends."""
         if name not in self._copies:
-            copy = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            fill(copy)
+            try:
+                copy = tempfile.TemporaryFile()  # noqa: SIM115
+                self._cleanup.callback(_discard, copy)
+                fill(copy)
+                copy.flush()
+            except OSError as error:
+                raise no_room(error.strerror) from None
             self._copies[name] = copy
         self._copies[name].seek(0)
         return self._copies[name]
 
 
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # Closing tries once more to write what did not fit.
+        file.close()
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    with files.opened(path) as pipe:
+        yield from iter(lambda: pipe.read(1 << 20), b"")
+
+
 def _spans_of(file: IO[bytes], name: str) -> Iterator[Span]:
     with progress(f"Reading {name}", os.fstat(file.fileno()).st_size) as report:
-        for span in files.read_stream(file, name):
+        for span in read_stream(file, name):
             report(file.tell())
             yield span

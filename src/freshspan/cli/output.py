@@ -71,7 +71,7 @@ def open_output(path: str | os.PathLike[str], inputs: Iterable[str] = ()) -> Ite
     except BrokenPipeError:
         raise  # The reader has seen enough, and click ends quietly.
     except OSError as error:
-        raise click.ClickException(safe(f"cannot write {path}: {error.strerror or error}")) from None
+        raise click.ClickException(safe(f"cannot write {name_of(path)}: {error.strerror or error}")) from None
 
 
 def _refuse_inputs(path: str, inputs: Iterable[str]) -> None:

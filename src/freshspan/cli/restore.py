@@ -20,7 +20,6 @@ from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.reading import PromptReader, is_model_call
 from freshspan.prompts.wording import counted
 from freshspan.restoring import Archive, is_history_span
-from freshspan.sdk.spans import readable
 from freshspan.sources import SourceError
 from freshspan.sources.otlp_json import write_spans
 from freshspan.sources.selection import Ids, ids_of
@@ -118,9 +117,9 @@ class _Job:
 
         def copies() -> Iterator[Span]:
             for span in self._spans():
-                yield (copy := copier.copy(readable(span)))
+                yield (copy := copier.copy(span))
                 if len(listed) <= _LISTED and is_model_call(span):
-                    old, new = span, copy.context
+                    old, new = span, copy
                     listed.append(
                         f"  {old.span_id:016x} is now {new.span_id:016x}, in trace {new.trace_id:032x}"
                     )

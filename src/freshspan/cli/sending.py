@@ -1,31 +1,28 @@
 """Send spans over OTLP/HTTP, and say plainly when they did not arrive."""
 
-import logging
+import gzip
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import suppress
+from itertools import islice
 from urllib.parse import urlsplit
 
 import click
-import requests
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExportResult
 
 from freshspan.cli.output import safe
-from freshspan.engine.options import Options
-from freshspan.sdk.spans import view
-from freshspan.sources.http import GRPC_PORT, split_address, without_keys
-from freshspan.sources.phoenix import ADDRESS_VARIABLES, variable
-from freshspan.spans.sizes import span_size
+from freshspan.engine import Engine, Options
+from freshspan.otlp.spans import request_of
+from freshspan.sources.errors import SourceError
+from freshspan.sources.http import Api, Refused, parse_headers, split_address, variable, without_keys
+from freshspan.sources.phoenix import ADDRESS_VARIABLES
+from freshspan.sources.server import DEFAULT_TIMEOUT
+from freshspan.spans import Span
 
-_ADVICE = {
-    401: "set OTEL_EXPORTER_OTLP_HEADERS, for example to 'authorization=Bearer%20KEY'",
-    404: "OTLP is usually taken at /v1/traces",
-}
-_ADVICE |= {403: _ADVICE[401], 405: _ADVICE[404]}
+#: How many spans are held at a time. A restored one can be a megabyte.
+_BATCH = 64
+_KEY_ADVICE = "set OTEL_EXPORTER_OTLP_HEADERS, for example to 'authorization=Bearer%20KEY'"
+_PATH_ADVICE = "OTLP is usually taken at /v1/traces"
 
 
 def endpoint_option_value(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
@@ -42,97 +39,65 @@ def shown(url: str) -> str:
     return safe(without_keys(urlsplit(url)), one_line=True)
 
 
-def send_spans(spans: Iterable[ReadableSpan], url: str) -> int:
+def send_spans(spans: Iterable[Span], url: str) -> int:
     """Send the spans as they are, a request at a time, and return how many. A failure ends the command."""
-    session, sent = _WatchedSession(), 0
-    if key := _phoenix_key(url):
-        session.headers["Authorization"] = f"Bearer {key}"
-    with _silenced("opentelemetry"), session:
-        exporter = OTLPSpanExporter(endpoint=url, session=session)
-        for request in _requests(spans):
-            with suppress(_Failed):
-                if exporter.export(request) is SpanExportResult.SUCCESS:
-                    sent += len(request)
-                    continue
-            message = f"could not send to {shown(url)}: {session.problem}"
-            if urlsplit(url).port == GRPC_PORT:
-                message += f". Port {GRPC_PORT} is for gRPC; OTLP/HTTP is on 4318, or on 6006 in Phoenix"
-            raise click.ClickException(message + (f" ({sent} spans had been sent)" if sent else ""))
+    sent = 0
+    for request in _requests(iter(spans)):
+        try:
+            _post(request_of(request).SerializeToString(), url)
+        except SourceError as error:
+            so_far = f" ({sent} spans had been sent)" if sent else ""
+            raise click.ClickException(safe(f"could not send: {error}{so_far}", one_line=True)) from None
+        sent += len(request)
     return sent
 
 
-def _requests(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
-    limit, size = Options().max_request_bytes, 0
-    request: list[ReadableSpan] = []
-    for span in spans:
-        cost = span_size(view(span)) + view(span).origin.size
-        if request and size + cost > limit:
-            yield request
-            request, size = [], 0
-        request.append(span)
-        size += cost
-    if request:
-        yield request
+def _requests(spans: Iterator[Span]) -> Iterator[list[Span]]:
+    engine = Engine(Options(window="full"))
+    while some := list(islice(spans, _BATCH)):
+        batch = engine.batch(some)
+        while request := batch.next_request():
+            yield request.spans
+            batch.delivered()
+
+
+def _post(body: bytes, url: str) -> None:
+    headers = {"Accept": "*/*", "Content-Type": "application/x-protobuf"}
+    if key := _phoenix_key(url):
+        headers["authorization"] = f"Bearer {key}"
+    headers |= parse_headers(_setting("HEADERS"))
+    if _setting("COMPRESSION").lower() == "gzip":
+        body, headers["Content-Encoding"] = gzip.compress(body), "gzip"
+    api = Api("the server", url, headers, _timeout(), _KEY_ADVICE)
+    client = _setting("CLIENT_CERTIFICATE"), _setting("CLIENT_KEY") or None
+    try:
+        reply = api.request(
+            "POST", "", data=body, verify=_setting("CERTIFICATE") or True, cert=client if client[0] else None
+        )
+    except Refused as refusal:
+        if refusal.status in (404, 405):
+            raise SourceError(f"{refusal}; {_PATH_ADVICE}") from None
+        raise
+    if "html" in reply.headers.get("Content-Type", ""):
+        raise SourceError(f"{api.name} answered with a web page; {_PATH_ADVICE}")
+    with suppress(DecodeError):
+        if rejected := ExportTraceServiceResponse.FromString(reply.content).partial_success.rejected_spans:
+            raise SourceError(f"{api.name} rejected {rejected} span(s)")
+
+
+def _setting(name: str) -> str:
+    """One of the variables of OpenTelemetry's own exporters."""
+    return variable(f"OTEL_EXPORTER_OTLP_TRACES_{name}", f"OTEL_EXPORTER_OTLP_{name}")
+
+
+def _timeout() -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(_setting("TIMEOUT"))) <= 86_400:
+            return seconds
+    return DEFAULT_TIMEOUT
 
 
 def _phoenix_key(url: str) -> str | None:
     """Phoenix's key goes only to the server that Phoenix's own variables name."""
     named = filter(None, map(split_address, map(variable, ADDRESS_VARIABLES)))
     return variable("PHOENIX_API_KEY") if any(each[:2] == urlsplit(url)[:2] for each in named) else None
-
-
-class _Failed(Exception):
-    """Not a connection error, which the exporter would retry for ten seconds while the user waits."""
-
-
-class _WatchedSession(requests.Session):
-    """The exporter tells no cause, and takes a redirect, a web page or a partial success for success."""
-
-    problem = "a span is too large, or cannot be encoded"
-
-    def request(self, *arguments: Any, **options: Any) -> requests.Response:
-        options["allow_redirects"] = False
-        try:
-            response = super().request(*arguments, **options)
-        except (requests.RequestException, ValueError) as error:
-            self.problem = _connection_problem(error)
-            raise _Failed from None
-        if problem := _reply_problem(response):
-            self.problem = problem
-            if response.status_code < 400:
-                raise _Failed
-        return response
-
-
-def _connection_problem(error: Exception) -> str:
-    if isinstance(error, ValueError):
-        return "the address, a header or the key has a character that HTTP does not allow there"
-    if isinstance(error, requests.Timeout):
-        return "it did not answer in time"
-    if isinstance(error, requests.exceptions.SSLError):
-        return "the TLS handshake failed; check http:// against https://, and the certificate"
-    return "the connection failed; is the server running there?"
-
-
-def _reply_problem(response: requests.Response) -> str | None:
-    if response.status_code >= 300:
-        advice = _ADVICE.get(response.status_code)
-        return f"it answered HTTP {response.status_code}" + (f"; {advice}" if advice else "")
-    if "html" in response.headers.get("Content-Type", ""):
-        return f"it answered with a web page; {_ADVICE[404]}"
-    with suppress(DecodeError):
-        if rejected := ExportTraceServiceResponse.FromString(response.content).partial_success.rejected_spans:
-            return f"it rejected {rejected} span(s)"
-    return None
-
-
-@contextmanager
-def _silenced(name: str) -> Iterator[None]:
-    """The SDK's log lines may hold the whole address or a header, and the cause is reported anyway."""
-    logger = logging.getLogger(name)
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -1,4 +1,8 @@
-"""Read spans from files, Phoenix and Jaeger. See docs/reading-traces.md."""
+"""Read spans from files, Phoenix and Jaeger. See docs/reading-traces.md.
+
+The names here take and give the SDK's spans. The modules behind them work on `freshspan.spans.Span`.
+A new file format is a row in `formats.py`, and a new backend a subclass of `server.Server`.
+"""
 
 from freshspan.sources.errors import SourceError
 from freshspan.sources.files import read_spans

@@ -5,19 +5,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import Link, SpanKind, Status, StatusCode
-
 from freshspan.layout.lists import in_event, structured
-from freshspan.sdk import private
-from freshspan.sources import fields, otlp_json, shapes
-from freshspan.sources.errors import FormatError
+from freshspan.otlp import json_spans
+from freshspan.otlp.json_messages import FormatError, read_text
+from freshspan.sources import fields, shapes
 from freshspan.sources.selection import distinct
+from freshspan.spans import Event, Origin, Span
 
 Json = Mapping[str, Any]
 
@@ -31,64 +26,58 @@ _NOT_TEXT = re.compile(
     r"|gen_ai\.request\.(temperature|top_[pk]|max_tokens|seed|stream|stop_sequences|choice\.count|\w+_penalty)"
     r"|gen_ai\.response\.finish_reasons|tag\.tags|server\.port|.+\.(document\.score)"
 )
-_scope = lru_cache(1024)(InstrumentationScope)
 
 
-def is_trace(document: Json) -> bool:
-    return "spans" in document and "traceID" in document
-
-
-def decode_trace(trace: Json) -> Iterator[ReadableSpan]:
+def decode_trace(trace: Json) -> Iterator[Span]:
     """One trace of the UI's API or download. A span that was sent twice comes once."""
     processes = trace.get("processes") or {}
     return distinct(
-        _span(span, span.get("process") or processes[span["processID"]]) for span in trace["spans"]
+        decode_span(span, span.get("process") or processes[span["processID"]]) for span in trace["spans"]
     )
 
 
-def decode_v3(reply: Json) -> Iterator[ReadableSpan]:
+def decode_v3(reply: Json) -> Iterator[Span]:
     """A reply of the v3 API, which is OTLP in an envelope."""
-    for span in distinct(otlp_json.decode_request(reply["result"])):
-        yield _as_sent(span)
+    return map(_as_sent, distinct(json_spans.decode_request(reply["result"])))
 
 
-def _span(span: Json, process: Json) -> ReadableSpan:
+def decode_span(span: Json, process: Json) -> Span:
     tags, trace_id = _values(span.get("tags")), span["traceID"]
-    references = [
-        (each["refType"], fields.context(each["traceID"], each["spanID"]))
-        for each in span.get("references") or ()
-    ]
-    context = fields.context(trace_id, span["spanID"], state=tags.pop("w3c.tracestate", None))
-    parents = (other for how, other in references if how == "CHILD_OF" and other.trace_id == context.trace_id)
+    references = list(span.get("references") or ())
+    parents = (
+        r for r in references if r["refType"] == "CHILD_OF" and int(r["traceID"], 16) == int(trace_id, 16)
+    )
     parent = next(parents, None)
-    links = [Link(other) for _, other in references if other is not parent]
-    events = [_event(log) for log in span.get("logs") or ()]
-
+    start = int(span["startTime"]) * 1000
     # Each of these takes its tags out, and the rest are the attributes.
-    resource, scope, status = _resource(process, tags), _scope_of(tags), _status(tags)
-    kind = SpanKind.__members__.get(str(tags.pop("span.kind", "")).upper(), SpanKind.INTERNAL)
-    dropped = {
-        part: int(tags.pop(f"otel.dropped_{part}_count", 0)) for part in ("attributes", "events", "links")
+    origin, status = _origin(process, tags), _status(tags)
+    others: dict[str, Any] = {
+        "kind": str(tags.pop("span.kind", "")),
+        "trace_state": tags.pop("w3c.tracestate", ""),
+        **{
+            f"dropped_{part}_count": int(tags.pop(f"otel.dropped_{part}_count", 0))
+            for part in ("attributes", "events", "links")
+        },
     }
-    stored = ReadableSpan(
-        fields.text(span["operationName"]),
-        context,
-        parent,
-        resource,
-        private.with_dropped_attributes(tags, dropped["attributes"]),
-        private.with_dropped_items(events, dropped["events"]),
-        private.with_dropped_items(links, dropped["links"]),
-        kind,
-        status=status,
-        start_time=int(span["startTime"]) * 1000,
-        end_time=(int(span["startTime"]) + int(span["duration"])) * 1000,
-        instrumentation_scope=scope,
+    stored = fields.span(
+        span["operationName"],
+        trace_id,
+        span["spanID"],
+        parent and parent["spanID"],
+        tags,
+        [_event(log) for log in span.get("logs") or ()],
+        origin,
+        start_time_unix_nano=start,
+        end_time_unix_nano=start + max(int(span["duration"]), 0) * 1000,
+        status=fields.status(*status),
+        links=[fields.link(each["traceID"], each["spanID"]) for each in references if each is not parent],
+        **others,
     )
     return _as_sent(stored)
 
 
 def _values(tags: Iterable[Json] | None) -> dict[str, Any]:
-    return {fields.text(tag["key"]): _value(tag.get("type"), tag["value"]) for tag in tags or ()}
+    return {read_text(tag["key"]): _value(tag.get("type"), tag["value"]) for tag in tags or ()}
 
 
 def _value(kind: str | None, value: Any) -> Any:
@@ -103,28 +92,25 @@ def _value(kind: str | None, value: Any) -> Any:
     return value
 
 
-def _resource(process: Json, tags: dict[str, Any]) -> Resource:
-    attributes = {"service.name": process["serviceName"], **_values(process.get("tags"))}
+def _origin(process: Json, tags: dict[str, Any]) -> Origin:
+    resource = {"service.name": process["serviceName"], **_values(process.get("tags"))}
     if tags.get(_FORMAT) == "zipkin":
-        attributes |= {key: tags.pop(key) for key in list(tags) if key.startswith(_OF_RESOURCE)}
-    return fields.plain_resource(attributes)
-
-
-def _scope_of(tags: dict[str, Any]) -> InstrumentationScope:
+        resource |= {key: tags.pop(key) for key in list(tags) if key.startswith(_OF_RESOURCE)}
     name, version = (
         str(tags.pop(f"otel.scope.{part}", tags.pop(f"otel.library.{part}", "")))
         for part in ("name", "version")
     )
-    return _scope(name, version)
+    return fields.origin(resource, name, version)
 
 
-def _status(tags: dict[str, Any]) -> Status:
-    code = StatusCode.__members__.get(str(tags.pop("otel.status_code", "")), StatusCode.UNSET)
-    if code is not StatusCode.ERROR and tags.get("error") is not True:
-        return Status(code)
+def _status(tags: dict[str, Any]) -> tuple[str, object]:
+    """The code and the message."""
+    code = tags.pop("otel.status_code", None)
+    if code != "ERROR" and tags.get("error") is not True:
+        return "OK" if code == "OK" else "UNSET", tags.pop("otel.status_description", None)
     tags.pop("error", None)
     zipkin_message = tags.pop("error.message", None) if tags.get(_FORMAT) == "zipkin" else None
-    return fields.status(StatusCode.ERROR, tags.pop("otel.status_description", zipkin_message))
+    return "ERROR", tags.pop("otel.status_description", zipkin_message)
 
 
 def _event(log: Json) -> Event:
@@ -138,9 +124,9 @@ def _event(log: Json) -> Event:
     return Event(name, attributes, int(log["timestamp"]) * 1000)
 
 
-def _as_sent(span: ReadableSpan) -> ReadableSpan:
+def _as_sent(span: Span) -> Span:
     """Jaeger's own model has no sequences or mappings, and holds them as JSON text."""
-    attributes = {k: v for k, v in private.attributes_of(span).items() if not k.startswith(_JAEGER_OWN)}
+    attributes = {k: v for k, v in span.attributes.items() if not k.startswith(_JAEGER_OWN)}
     lists, events = shapes.bounded_lists(attributes), list(span.events)
     shapes.parse_again(
         attributes, [*shapes.structured_attributes(lists), *filter(_NOT_TEXT.fullmatch, attributes)]
@@ -148,6 +134,6 @@ def _as_sent(span: ReadableSpan) -> ReadableSpan:
     in_events = [entry for entry in lists if entry.codec == in_event.PREFIX + structured.CODEC]
     for at, event in enumerate(events):
         if names := [entry.attribute for entry in in_events if entry.path == (event.name,)]:
-            shapes.parse_again(values := dict(event.attributes or {}), names)
-            events[at] = Event(event.name, values, event.timestamp)
-    return private.copy_with(span, shapes.in_order(attributes), events)
+            shapes.parse_again(values := dict(event.attributes), names)
+            events[at] = Event(event.name, values, event.timestamp, event.dropped_attributes)
+    return span.with_content(shapes.in_order(attributes), events)

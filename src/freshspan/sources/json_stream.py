@@ -4,17 +4,20 @@ A span's resource may stand after it in a document, so spans cannot be handed ou
 The arrays of a large document wait in a temporary file instead, and come back as iterators.
 """
 
+import io
 import json
 import marshal
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
+from freshspan.otlp.json_spans import RESOURCES, SCOPES
+from freshspan.sources.errors import SourceError, no_room
+
 #: The members that lead from a document to its spans, in all formats.
-_ENVELOPE = frozenset(
-    {"result", "resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "batches", "data", "spans"}
-)
+_ENVELOPE = frozenset({"result", "data", "trace", "traces", *RESOURCES, *SCOPES, "spans"})
 #: How many characters are read ahead. A document within them is parsed in one go.
 _WINDOW = 1 << 21
 #: A value that the end of the buffer cuts (`-Infinity`, an escape) fails at most this far before it.
@@ -26,35 +29,41 @@ _UNDECODED = re.compile("[\x00\udc80-\udcff]")
 _decode = json.JSONDecoder().raw_decode
 
 
-class BrokenJson(Exception):
-    def __init__(self, line: int, reason: str) -> None:
-        super().__init__(f"line {line}: {reason}")
+def documents(file: IO[bytes], name: str) -> Iterator[tuple[int, Any]]:
+    """Each top-level value and the line it starts on. Use one up before asking for the next."""
+    # Bad bytes are let through at first, so that they get a line number too.
+    text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+    try:
+        cursor = _Cursor(text, name)
+        while cursor.peek():
+            yield from _document(cursor, name)
+    finally:
+        if not file.closed:
+            text.detach()
 
 
-def documents(text: IO[str]) -> Iterator[tuple[int, Any]]:
-    """Each top-level value and the line it starts on. Use one up before asking for the next.
-
-    `text` must be opened with `errors="surrogateescape"`, so that bad bytes get a line number too.
-    """
-    cursor = _Cursor(text)
-    while cursor.peek():
-        line = cursor.line()
+def _document(cursor: "_Cursor", name: str) -> Iterator[tuple[int, Any]]:
+    line, large = cursor.line(), None
+    try:
         try:
-            with SpooledTemporaryFile(4 * _WINDOW) as file:
-                try:
-                    document = cursor.value(grow=False)
-                except _TooLarge:
-                    spool = _Spool(cursor, file)
-                    document = spool.revive(spool.read())
-                yield line, document
-        except json.JSONDecodeError as error:
-            at = cursor.line(error.pos)
-            place = f", noticed on line {at}" if at != line else ""
-            cut = error.msg.startswith(("Unterminated", "Invalid control"))
-            cause = "a string is cut short" if cut else error.msg.removesuffix(" at")
-            raise BrokenJson(line, f"not valid JSON ({cause}{place})") from None
-        except (RecursionError, ValueError):
-            raise BrokenJson(line, "a value is nested too deeply, or a number is too long") from None
+            document = cursor.value(grow=False)
+        except _TooLarge:
+            large = _LargeDocument(cursor)
+            document = large.revive(large.read())
+        yield line, document
+    except json.JSONDecodeError as error:
+        at = cursor.line(error.pos)
+        place = f", noticed on line {at}" if at != line else ""
+        cut = error.msg.startswith(("Unterminated", "Invalid control"))
+        cause = "a string is cut short" if cut else error.msg.removesuffix(" at")
+        raise SourceError(f"{name}, line {line}: not valid JSON ({cause}{place})") from None
+    except (RecursionError, ValueError):
+        raise SourceError(
+            f"{name}, line {line}: a value is nested too deeply, or a number is too long"
+        ) from None
+    finally:
+        if large:
+            large.close()
 
 
 class _TooLarge(Exception):
@@ -62,8 +71,8 @@ class _TooLarge(Exception):
 
 
 class _Cursor:
-    def __init__(self, text: IO[str]) -> None:
-        self._text, self._buffer, self._ended = text, "", False
+    def __init__(self, text: IO[str], name: str) -> None:
+        self._text, self._name, self._buffer, self._ended = text, name, "", False
         self._at = self._counted = 0
         self._line = 1
 
@@ -79,9 +88,8 @@ class _Cursor:
         self._buffer, self._ended = self._buffer[self._at :] + chunk, not chunk
         self._at = self._counted = 0
         if ("\x00" in chunk or not chunk.isascii()) and (bad := _UNDECODED.search(self._buffer)):
-            raise BrokenJson(
-                self.line(bad.start()), "not UTF-8 text (binary protobuf and UTF-16 are not read)"
-            )
+            line = self.line(bad.start())
+            raise SourceError(f"{self._name}, line {line}: not UTF-8 text; UTF-16 and Parquet are not read")
 
     def peek(self) -> str:
         """The next character that is not white space; at the end, an empty string."""
@@ -123,11 +131,15 @@ class _Cursor:
             yield
 
 
-class _Spool:
-    """Reads an envelope. Each of its arrays becomes a tuple of offsets into `file`."""
+class _LargeDocument:
+    """Each array on the way to its spans becomes a tuple of offsets into a temporary file."""
 
-    def __init__(self, cursor: _Cursor, file: IO[bytes]) -> None:
-        self._cursor, self._file = cursor, file
+    def __init__(self, cursor: _Cursor) -> None:
+        self._cursor, self._file = cursor, SpooledTemporaryFile(4 * _WINDOW)  # noqa: SIM115
+
+    def close(self) -> None:
+        with suppress(OSError):  # Closing tries once more to write what did not fit.
+            self._file.close()
 
     def read(self, name: str = "") -> Any:
         cursor = self._cursor
@@ -145,7 +157,11 @@ class _Spool:
 
     def _store(self, item: Any) -> int:
         offset, data = self._file.tell(), marshal.dumps(item)
-        self._file.write(len(data).to_bytes(8, "big") + data)
+        try:
+            self._file.write(len(data).to_bytes(8, "big") + data)
+            self._file.flush()
+        except OSError as error:
+            raise no_room(error.strerror) from None
         return offset
 
     def _load(self, offset: int) -> Any:

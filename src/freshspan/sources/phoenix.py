@@ -1,24 +1,28 @@
 """Fetch spans from Phoenix's REST API."""
 
 import json
-import os
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
 from openinference.semconv.resource import ResourceAttributes
-from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.conventions.kinds import SESSION_KEYS
-from freshspan.layout.attributes import LEDGER
 from freshspan.sources import fields, phoenix_json
 from freshspan.sources.errors import SourceError, decoding
-from freshspan.sources.http import Api, Refused, parse_headers
-from freshspan.sources.selection import Selection
+from freshspan.sources.http import Api, Refused, parse_headers, variable
+from freshspan.sources.selection import Group, Ids, Selection
 from freshspan.sources.server import DEFAULT_TIMEOUT, Server
+from freshspan.spans import Span
 
+logger = logging.getLogger("freshspan")
+
+#: The first that has every filter used here. An older one ignores a filter, and sends the whole project.
+OLDEST_GOOD_VERSION = (19, 6)
 ADDRESS_VARIABLES = ("PHOENIX_ENDPOINT", "PHOENIX_COLLECTOR_ENDPOINT")
 _DEFAULT_ADDRESS = "http://localhost:6006"
 #: Phoenix allows 1000, but one unbounded span can be a megabyte.
@@ -39,6 +43,8 @@ class Phoenix(Server):
         timeout: How many seconds to wait for each reply.
     """
 
+    finds_everything = True
+
     def __init__(
         self,
         url: str | None = None,
@@ -56,14 +62,15 @@ class Phoenix(Server):
         url = _OTLP_PATH.sub("", url or variable(*ADDRESS_VARIABLES) or _DEFAULT_ADDRESS)
         self._api = Api("Phoenix", url, all_headers, timeout, advice)
         self._project = project or variable("PHOENIX_PROJECT", "PHOENIX_PROJECT_NAME") or "default"
-        self._resource = fields.plain_resource({ResourceAttributes.PROJECT_NAME: self._project})
+        self._origin = fields.origin({ResourceAttributes.PROJECT_NAME: self._project})
+        self._is_version_checked = False
         self.name = f"project {self._project} of {self._api.name}"
 
-    def _search(self, selection: Selection) -> Iterator[ReadableSpan]:
-        if not selection:
-            return self._spans({})
+    def search(self, selection: Selection) -> Iterator[Span]:
         if selection.span_ids:
             return self._with_ancestors(selection.span_ids)
+        if not (selection.trace_ids or selection.sessions):
+            return self._between(selection.since, selection.until)
         traces = {f"{each:032x}" for each in selection.trace_ids}
         if not traces:
             for session in selection.sessions:
@@ -73,26 +80,40 @@ class Phoenix(Server):
                 traces.update(found)
         return self._by_ids("trace_id", traces)
 
-    def _with_ancestors(self, span_ids: frozenset[int]) -> Iterator[ReadableSpan]:
+    def _with_ancestors(self, span_ids: frozenset[int]) -> Iterator[Span]:
         asked: set[int] = set()
         while span_ids := span_ids - asked:
             asked |= span_ids
             spans = list(self._by_ids("span_id", (f"{each:016x}" for each in span_ids)))
             yield from spans
-            span_ids = frozenset(span.parent.span_id for span in spans if span.parent)
+            span_ids = frozenset(span.parent_id for span in spans if span.parent_id)
 
-    def _search_ledger(self, ledger: str, example: ReadableSpan) -> Iterator[ReadableSpan]:
-        return self._decoded(self.span_dicts_of_ledger(ledger))
+    def _between(self, since: int | None, until: int | None) -> Iterator[Span]:
+        """The spans that start in this time, and the traces of those whose parent does not."""
+        if since is None and until is None:
+            yield from self._spans({})
+            return
+        found: set[Ids] = set()
+        parents: set[Ids] = set()
+        # Phoenix keeps microseconds, and may round up.
+        for span in self._spans({"start_time": _rfc3339(since), "end_time": _rfc3339(until, 1)}):
+            found.add((span.trace_id, span.span_id))
+            parents.add((span.trace_id, span.parent_id or span.span_id))
+            yield span
+        yield from self._by_ids("trace_id", {f"{trace_id:032x}" for trace_id, _ in parents - found})
 
-    def span_dicts_of_ledger(self, ledger: str) -> Iterator[Mapping[str, Any]]:
-        """The bounded spans of a ledger, as Phoenix's client would give them."""
-        return self._span_dicts({"attribute": f"{LEDGER}:{json.dumps(ledger)}"})
+    def spans_of_group(self, group: Group, example: Span) -> Iterator[Span]:
+        return self._decoded(self.span_dicts_of_group(group))
+
+    def span_dicts_of_group(self, group: Group) -> Iterator[Mapping[str, Any]]:
+        """The group's spans, as Phoenix's client would give them."""
+        return self._span_dicts({"attribute": f"{group[0]}:{json.dumps(group[1])}"})
 
     def _session_traces(self, session: str) -> Iterator[str]:
         # Phoenix reads the value as JSON, and a session id may have been sent as a number.
         values = [json.dumps(session), *([session] if re.fullmatch(r"-?[1-9][0-9]*|0", session) else [])]
         for condition in (f"{key}:{value}" for key in SESSION_KEYS for value in values):
-            yield from (f"{span.context.trace_id:032x}" for span in self._spans({"attribute": condition}))
+            yield from (f"{span.trace_id:032x}" for span in self._spans({"attribute": condition}))
 
     def _indexed_traces(self, session: str) -> list[str] | None:
         """Phoenix's attribute filter matches only ASCII. Its list of sessions has most others; else None."""
@@ -101,17 +122,17 @@ class Phoenix(Server):
             return [str(trace["trace_id"]) for trace in reply["data"]["traces"]]
         return None
 
-    def _by_ids(self, field: str, ids: Iterable[str]) -> Iterator[ReadableSpan]:
+    def _by_ids(self, field: str, ids: Iterable[str]) -> Iterator[Span]:
         ordered = sorted(ids)
         for start in range(0, len(ordered), _IDS_A_REQUEST):
             yield from self._spans({field: ordered[start : start + _IDS_A_REQUEST]})
 
-    def _spans(self, query: Mapping[str, Any]) -> Iterator[ReadableSpan]:
+    def _spans(self, query: Mapping[str, Any]) -> Iterator[Span]:
         return self._decoded(self._span_dicts(query))
 
-    def _decoded(self, spans: Iterable[Mapping[str, Any]]) -> Iterator[ReadableSpan]:
+    def _decoded(self, spans: Iterable[Mapping[str, Any]]) -> Iterator[Span]:
         with decoding(f"a reply of {self._api.name}"):
-            yield from (phoenix_json.decode_span(span, self._resource) for span in spans)
+            yield from (phoenix_json.decode_span(span, self._origin) for span in spans)
 
     def _span_dicts(self, query: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
         try:
@@ -137,7 +158,9 @@ class Phoenix(Server):
     def _pages(self, path: str, query: Mapping[str, Any]) -> Iterator[Any]:
         cursor, used = None, set()
         while True:
-            page = self._api.get(path, {**query, "limit": _PAGE, "cursor": cursor})
+            reply = self._api.request("GET", path, {**query, "limit": _PAGE, "cursor": cursor})
+            self._check_version(reply.headers.get("x-phoenix-server-version", ""))
+            page = self._api.json_of(reply, path)
             yield from page["data"]
             if not (cursor := page["next_cursor"]):
                 return
@@ -145,7 +168,19 @@ class Phoenix(Server):
                 raise SourceError(f"{self._api.name} gives the same page again; a proxy may drop the query")
             used.add(cursor)
 
+    def _check_version(self, version: str) -> None:
+        if not self._is_version_checked and (parts := re.match(r"([0-9]{1,9})\.([0-9]{1,9})", version)):
+            self._is_version_checked = True
+            if (int(parts[1]), int(parts[2])) < OLDEST_GOOD_VERSION:
+                logger.warning(
+                    "%s is version %s; before %d.%d, a search may have to read the whole project",
+                    self._api.name,
+                    parts[0],
+                    *OLDEST_GOOD_VERSION,
+                )
 
-def variable(*names: str) -> str:
-    """The first of these environment variables that is not blank."""
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
+
+def _rfc3339(nanoseconds: int | None, more: int = 0) -> str | None:
+    if nanoseconds is None:
+        return None
+    return (fields.EPOCH + timedelta(microseconds=nanoseconds // 1000 + more)).isoformat()

@@ -6,15 +6,14 @@ from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 from openinference.semconv.trace import SpanAttributes
-from opentelemetry.sdk.trace import Event, ReadableSpan
 
 from freshspan.layout.lists.flat import CODEC as FLAT
-from freshspan.restoring import Archive, MissingSpansError, is_history_span
-from freshspan.sdk.spans import view
-from freshspan.sources import phoenix_json, shapes
+from freshspan.restoring import Archive, MissingSpansError, group_of, is_history_span
+from freshspan.sources import fields, phoenix_json, shapes
 from freshspan.sources.errors import decoding
 from freshspan.sources.phoenix import Phoenix
 from freshspan.sources.phoenix_derived import Derivations
+from freshspan.spans import Event, Span
 
 SpanDict = TypeVar("SpanDict", bound=Mapping[str, Any])
 
@@ -43,17 +42,17 @@ def restore_each(
     """For each span: itself if it was never bounded, None for a history span, or else a restored copy."""
     archive, derivations = Archive(), Derivations()
 
-    def take(span: Mapping[str, Any]) -> ReadableSpan:
+    def take(span: Mapping[str, Any]) -> Span:
         with decoding("a span of Phoenix's client"):
-            decoded = view(phoenix_json.decode_span(span))
+            decoded = phoenix_json.decode_span(span)
         archive.add(decoded)
         derivations.learn(span.get("attributes") or {})
         return decoded
 
     spans = list(map(take, stored))
     if server:
-        for ledger in {result.ledger for result in archive.restore_all(spans) if result.missing}:
-            for span in server.span_dicts_of_ledger(ledger) if ledger else ():
+        for group in {group_of(span) for span in spans if archive.restore(span).missing}:
+            for span in server.span_dicts_of_group(group) if group else ():
                 take(span)
 
     results = [None if is_history_span(span) else archive.restore(span) for span in spans]
@@ -69,7 +68,7 @@ def restore_each(
     ]
 
 
-def _as_phoenix(given: Mapping[str, Any], span: ReadableSpan, derivations: Derivations) -> dict[str, Any]:
+def _as_phoenix(given: Mapping[str, Any], span: Span, derivations: Derivations) -> dict[str, Any]:
     attributes = dict(span.attributes)
     lists = shapes.bounded_lists(given["attributes"])
     for prefix in (entry.attribute for entry in lists if entry.codec == FLAT):
@@ -85,7 +84,7 @@ def _as_phoenix(given: Mapping[str, Any], span: ReadableSpan, derivations: Deriv
         attributes,
         [k for k in attributes if k.endswith(phoenix_json.PARSED) and k not in given["attributes"]],
     )
-    flat = dict(pair for key, value in attributes.items() for pair in shapes.flatten(key, value))
+    flat = shapes.flatten_all(attributes)
     restored = {**given, "attributes": shapes.in_order(flat)}
     events = list(map(_event_dict, span.events))
     if _contents(events) != _contents(given.get("events") or ()):
@@ -98,6 +97,6 @@ def _contents(events: Iterable[Mapping[str, Any]]) -> list[tuple[str, Any]]:
 
 
 def _event_dict(event: Event) -> dict[str, Any]:
-    moment = phoenix_json.EPOCH + timedelta(microseconds=round(event.timestamp, -3) // 1000)
+    moment = fields.EPOCH + timedelta(microseconds=round(event.timestamp, -3) // 1000)
     attributes = json.loads(json.dumps(dict(event.attributes or {})))
     return {"name": event.name, "timestamp": moment.isoformat(), "attributes": attributes}

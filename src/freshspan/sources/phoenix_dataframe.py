@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 from openinference.semconv import trace as conventions
 from openinference.semconv.trace import SpanAttributes
 
+from freshspan.conventions.flattening import first_name, nest
 from freshspan.layout.attributes import METADATA_HINT
 from freshspan.sources import shapes
 from freshspan.sources.phoenix import Phoenix
 from freshspan.sources.phoenix_client import restore_each
+from freshspan.sources.phoenix_json import COLUMN, span_dict
 
 if TYPE_CHECKING:
     from pandas import DataFrame  # type: ignore[import-untyped,import-not-found,unused-ignore]
 
-_COLUMN = "attributes."
 _NEEDED_COLUMNS = ("name", "context.span_id", "context.trace_id", "start_time", "end_time")
 
 
@@ -29,24 +30,24 @@ def restore_dataframe(
     if frame.empty:
         return frame.copy()
     rows = frame.reset_index(drop="context.span_id" in frame.columns).to_dict("records")
-    columns = [name for name in frame.columns if str(name).startswith(_COLUMN)]
+    columns = [name for name in frame.columns if str(name).startswith(COLUMN)]
     if not columns or not all(name in rows[0] for name in _NEEDED_COLUMNS):
         raise ValueError("restore the dataframe with all of Phoenix's columns, and select some afterwards")
     blanks = frame.isna().to_dict("records")
-    rows = [
-        {k: v for k, v in row.items() if not blank.get(k)} for row, blank in zip(rows, blanks, strict=True)
+    before = [
+        span_dict({name: _plain(cell) for name, cell in row.items() if not blank.get(name)})
+        for row, blank in zip(rows, blanks, strict=True)
     ]
-    before = [_span_dict(row, columns) for row in rows]
     after = restore_each(before, server, partial)
 
     # Longest first. The server's conventions, which named the columns, may be newer than ours.
     names = sorted(
-        {*(name.removeprefix(_COLUMN) for name in columns), *_convention_names()}, key=len, reverse=True
+        {*(name.removeprefix(COLUMN) for name in columns), *_convention_names()}, key=len, reverse=True
     )
     changes: dict[str, dict[int, Any]] = {}
     for position, (old, new) in enumerate(zip(before, after, strict=True)):
         if new is not None and new is not old:
-            for column, cell in _changed_cells(old, new, names):
+            for column, cell in changed_cells(old, new, names):
                 changes.setdefault(column, {})[position] = cell
     restored = frame.copy()
     for column, cells in changes.items():
@@ -54,18 +55,8 @@ def restore_dataframe(
         restored[column] = [cells.get(position, cell) for position, cell in enumerate(kept)]
     restored = restored[[span is not None for span in after]]
     return restored.drop(
-        columns=[c for c in restored if c in (f"{_COLUMN}freshspan", *changes) and restored[c].isna().all()]
+        columns=[c for c in restored if c in (f"{COLUMN}freshspan", *changes) and restored[c].isna().all()]
     )
-
-
-def _span_dict(row: Mapping[str, Any], columns: Sequence[str]) -> dict[str, Any]:
-    cells = ((name.removeprefix(_COLUMN), _plain(row.get(name))) for name in columns)
-    return {
-        **row,
-        "context": {"trace_id": row["context.trace_id"], "span_id": row["context.span_id"]},
-        "attributes": dict(pair for cell in cells for pair in shapes.flatten(*cell)),
-        "events": _plain(row.get("events")),
-    }
 
 
 def _plain(value: Any) -> Any:
@@ -77,20 +68,21 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list) else value
 
 
-def _changed_cells(
+def changed_cells(
     old: Mapping[str, Any], new: Mapping[str, Any], names: Sequence[str]
 ) -> Iterator[tuple[str, Any]]:
+    """The columns in which two span dicts differ, with the new cells. `names` has the longest first."""
     if new["events"] != old["events"]:
         yield "events", new["events"]
     before, after = old["attributes"], new["attributes"]
     touched = (key for key in {*before, *after} if before.get(key) != after.get(key))
-    for name in sorted({shapes.first_name(key, names) for key in touched}):
-        column, members = _COLUMN + name, shapes.take_under(dict(after), name)
+    for name in sorted({first_name(key, names) for key in touched}):
+        column, members = COLUMN + name, shapes.take_under(dict(after), name)
         if name == SpanAttributes.METADATA and isinstance(old.get(column), dict):
             # Only the hint has gone. The cell has nulls and dotted names that flat keys cannot show.
             yield column, {key: value for key, value in old[column].items() if key != METADATA_HINT} or None
         else:
-            yield column, after.get(name, shapes.nest(members, _convention_names()) or None)
+            yield column, after.get(name, nest(members, _convention_names()) or None)
 
 
 @cache

@@ -2,24 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta, timezone
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import msgspec
 from openinference.semconv.trace import DocumentAttributes, SpanAttributes
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
-from opentelemetry.trace import StatusCode
 
+from freshspan.conventions.flattening import nest
 from freshspan.layout import ListLayout
 from freshspan.layout.attributes import METADATA_HINT
 from freshspan.layout.lists import flat, in_event
-from freshspan.sdk import private
-from freshspan.sources import fields, otlp_json, shapes
-from freshspan.sources.errors import FormatError
-
-EPOCH = datetime.fromtimestamp(0, timezone.utc)
+from freshspan.otlp import json_spans
+from freshspan.sources import fields, shapes
+from freshspan.spans import Origin, Span
 
 MESSAGES, INSTRUCTIONS = "gen_ai.input.messages", "gen_ai.system_instructions"
 TOOLS = "gen_ai.tool.definitions"
@@ -35,57 +29,63 @@ PARSED = (
 _OF_A_DOCUMENT = rf"[a-z_.]+\.[0-9]+\.{re.escape(DocumentAttributes.DOCUMENT_METADATA)}"
 _INSIDE_PARSED = re.compile(rf"({'|'.join([*map(re.escape, PARSED), _OF_A_DOCUMENT])})\.")
 _STRUCTURED = {MESSAGES, INSTRUCTIONS, TOOLS, "gen_ai.output.messages"}
-_SNAKE = re.compile(r"_([a-z])")
+#: What a dataframe's columns of attributes start with.
+COLUMN = "attributes."
+_COUNT = re.compile(
+    r"(llm\.token_count|freshspan)\.|gen_ai\.usage\..*tokens$|gen_ai\.request\.(max_tokens|seed)$"
+)
 
 
-def is_span(document: Mapping[str, Any]) -> bool:
-    return "span_kind" in document and "context" in document
-
-
-def decode_span(span: Mapping[str, Any], resource: Resource = fields.NO_RESOURCE) -> ReadableSpan:
-    """A span of the REST API, of a JSON lines download, or of the Python client."""
-    trace_id, attributes = span["context"]["trace_id"], dict(span.get("attributes") or {})
+def decode_span(span: Mapping[str, Any], origin: Origin = fields.NO_ORIGIN) -> Span:
+    """A span of the REST API or of the Python client."""
+    attributes = dict(span.get("attributes") or {})
     if span.get("span_kind") not in (None, "UNKNOWN"):
         attributes.setdefault(SpanAttributes.OPENINFERENCE_SPAN_KIND, span["span_kind"])
-    code = StatusCode.__members__.get(span.get("status_code") or "UNSET")
-    if code is None:
-        raise FormatError("a span has an unknown status code")
-    return ReadableSpan(
-        fields.text(span["name"]),
-        fields.context(trace_id, span["context"]["span_id"]),
-        fields.context(trace_id, span["parent_id"]) if span.get("parent_id") else None,
-        resource,
+    return fields.span(
+        span["name"],
+        span["context"]["trace_id"],
+        span["context"]["span_id"],
+        span.get("parent_id"),
         as_sent(attributes),
-        [
-            Event(
-                fields.text(e["name"]), fields.frozen(dict(e.get("attributes") or {})), _time(e["timestamp"])
-            )
-            for e in span.get("events") or ()
-        ],
-        status=fields.status(code, span.get("status_message")),
-        start_time=_time(span["start_time"]),
-        end_time=_time(span["end_time"]),
-        instrumentation_scope=fields.NO_SCOPE,
+        fields.events(span.get("events")),
+        origin,
+        start_time_unix_nano=fields.nanoseconds(span["start_time"]),
+        end_time_unix_nano=fields.nanoseconds(span["end_time"]),
+        status=fields.status(span.get("status_code"), span.get("status_message")),
     )
 
 
-def decode_otlp_download(document: Mapping[str, Any]) -> Iterator[ReadableSpan]:
-    """The UI's "OTLP JSON", which has its names in snake_case."""
-    for span in otlp_json.decode_request(_camel_case(document)):
-        yield private.copy_with(span, as_sent(private.attributes_of(span)), span.events)
+def decode_saved_span(span: Mapping[str, Any]) -> Span:
+    """As `decode_span`, but its attributes may be nested, as Phoenix stores them."""
+    return decode_span({**span, "attributes": shapes.flatten_all(span.get("attributes") or {})})
 
 
-def _camel_case(value: Any) -> Any:
-    """Users' own keys are values in OTLP, so every name here is the format's."""
-    if isinstance(value, dict):
-        return {_SNAKE.sub(lambda m: m[1].upper(), name): _camel_case(inner) for name, inner in value.items()}
-    return map(_camel_case, value) if isinstance(value, list | Iterator) else value
+def decode_saved_dataframe(document: Mapping[str, Any]) -> Iterator[Span]:
+    """One row of the client's dataframe as JSON or, as pandas writes it by default, all its columns."""
+    rows: Iterable[Mapping[str, Any]] = [document]
+    if isinstance(index := document["context.span_id"], Mapping):
+        rows = ({name: column.get(label) for name, column in document.items()} for label in index)
+    for row in rows:
+        # An empty cell is null, or NaN, which differs from itself.
+        span = span_dict({name: cell for name, cell in row.items() if cell is not None and cell == cell})
+        for key, value in span["attributes"].items():
+            # A column of integers with an empty cell turns into floats.
+            if isinstance(value, float) and value.is_integer() and _COUNT.match(key):
+                span["attributes"][key] = int(value)
+        yield decode_span(span)
 
 
-def _time(value: str | datetime) -> int:
-    moment = value if isinstance(value, datetime) else msgspec.convert(value, datetime)
-    since = moment.replace(tzinfo=moment.tzinfo or timezone.utc) - EPOCH
-    return since // timedelta(microseconds=1) * 1000
+def span_dict(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A dataframe's row, without its empty cells, as the REST API gives that span."""
+    cells = {name.removeprefix(COLUMN): cell for name, cell in row.items() if str(name).startswith(COLUMN)}
+    context = {"trace_id": row["context.trace_id"], "span_id": row["context.span_id"]}
+    return {"events": None, **row, "context": context, "attributes": shapes.flatten_all(cells)}
+
+
+def decode_otlp_download(document: Mapping[str, Any]) -> Iterator[Span]:
+    """OTLP JSON in snake_case. With no resource, it is the "OTLP JSON" of Phoenix's UI."""
+    for span in json_spans.decode_request(document):
+        yield span if span.origin.resource else span.with_content(as_sent(span.attributes), span.events)
 
 
 def as_sent(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,13 +98,13 @@ def as_sent(stored: Mapping[str, Any]) -> dict[str, Any]:
     shapes.parse_again(attributes, structured)
     for name in sorted((structured | _STRUCTURED).difference(attributes)):
         if members := shapes.take_under(attributes, name):
-            attributes[name] = fields.frozen(shapes.nest(members))
+            attributes[name] = fields.frozen(nest(members))
 
     parsed = {match[1] for match in map(_INSIDE_PARSED.match, attributes) if match}
     for name in sorted(parsed.difference(attributes)):
         members = shapes.take_under(attributes, name)
         hint = {METADATA_HINT: members[METADATA_HINT]} if METADATA_HINT in members else {}
-        attributes[name] = json.dumps(shapes.nest(hint | members), ensure_ascii=False)
+        attributes[name] = json.dumps(nest(hint | members), ensure_ascii=False)
     return attributes
 
 

@@ -1,61 +1,57 @@
 """Which spans a user asked for, and which others it takes to restore them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
 
-from opentelemetry.sdk.trace import ReadableSpan
+import msgspec
 
-from freshspan.conventions.kinds import facts_of
-from freshspan.layout.attributes import LEDGER
-from freshspan.sdk import private
-from freshspan.sdk.spans import view
+from freshspan.otlp.json_messages import parse_id
+from freshspan.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES
+from freshspan.restoring import group_of
 from freshspan.sources import fields
 from freshspan.sources.errors import SourceError
 from freshspan.spans import Span
+from freshspan.spans.ancestry import Family, Relative, SpanKey, key_of
 
 #: A trace id and a span id.
 Ids = tuple[int, int]
+#: An attribute and its value: see `group_of`.
+Group = tuple[str, str]
+#: A time, or how long before now.
+Moment = str | date | datetime | timedelta
+
+_AGO = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+#: RFC 3339, but the seconds or the whole time of day may be left out.
+_TIME = re.compile(r"([0-9]{4}-[0-9]{2}-[0-9]{2})(?:[T ]([0-9]{2}:[0-9]{2})(:[0-9.]+)?(.*))?")
 
 
-def ids_of(span: ReadableSpan | Span) -> Ids:
-    span = view(span)
+def ids_of(span: Span) -> Ids:
     return span.trace_id, span.span_id
 
 
-def ledger_of(span: ReadableSpan) -> str | None:
-    ledger = view(span).attributes.get(LEDGER)
-    return None if ledger is None else str(ledger)
-
-
-def distinct(spans: Iterable[ReadableSpan]) -> Iterator[ReadableSpan]:
-    """Each span once. Programs that seed `random` repeat their ids, so the start time counts too."""
-    seen = set()
+def distinct(spans: Iterable[Span]) -> Iterator[Span]:
+    seen: set[SpanKey] = set()
     for span in spans:
-        if (identity := (*ids_of(span), span.start_time)) not in seen:
-            seen.add(identity)
+        if (key := key_of(span)) not in seen:
+            seen.add(key)
             yield span
-
-
-@dataclass
-class Picked:
-    """The spans that a selection matched, their ledgers, and the ancestors that name their agent."""
-
-    keys: set[Ids] = field(default_factory=set)
-    ledgers: set[str] = field(default_factory=set)
-    ancestors: set[Ids] = field(default_factory=set)
-
-    def needs(self, span: ReadableSpan) -> bool:
-        key = ids_of(span)
-        return key in self.keys or key in self.ancestors or ledger_of(span) in self.ledgers
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A span matches if it has one of the values of each field that has any. An empty one is false."""
+    """A span matches if it has one of the values of each field that has any. An empty selection is false."""
 
     span_ids: frozenset[int] = frozenset()
     trace_ids: frozenset[int] = frozenset()
     sessions: frozenset[str] = frozenset()
+    #: In nanoseconds: the span starts at `since` or later, and before `until`.
+    since: int | None = None
+    until: int | None = None
 
     @classmethod
     def of(
@@ -63,74 +59,116 @@ class Selection:
         span: str | Iterable[str] = (),
         trace: str | Iterable[str] = (),
         session: str | Iterable[str] = (),
+        since: Moment | None = None,
+        until: Moment | None = None,
     ) -> "Selection":
-        """From ids in hexadecimal. Raises ValueError for one that is not."""
+        """From what users give. Raises ValueError for an id or a time that cannot be read."""
+        start, end = (None if each is None else _nanoseconds(each) for each in (since, until))
+        if start is not None and end is not None and start >= end:
+            raise ValueError("since must be earlier than until; a date alone means the start of that day")
         return cls(
-            frozenset(fields.parse_id(each.strip(), fields.SPAN_ID_BYTES) for each in _several(span)),
-            frozenset(fields.parse_id(each.strip(), fields.TRACE_ID_BYTES) for each in _several(trace)),
+            frozenset(parse_id(each.strip(), SPAN_ID_BYTES) for each in _several(span)),
+            frozenset(parse_id(each.strip(), TRACE_ID_BYTES) for each in _several(trace)),
             frozenset(map(str, _several(session))),
+            start,
+            end,
         )
 
     def __bool__(self) -> bool:
-        return bool(self.span_ids or self.trace_ids or self.sessions)
+        return self != Selection()
 
-    def pick(self, spans: Iterable[ReadableSpan], where: str) -> Picked:
-        """Go through `spans` once, keeping none. Raises `SourceError` if a value matches no span."""
-        family: dict[Ids, tuple[int, str | None]] = {}
-        candidates: list[tuple[Ids, str | None]] = []
+    @property
+    def is_timed(self) -> bool:
+        return self.since is not None or self.until is not None
+
+    def admits(self, span: Span) -> bool:
+        """Whether the span matches all but the sessions, which may depend on its ancestors."""
+        return (
+            (not self.span_ids or span.span_id in self.span_ids)
+            and (not self.trace_ids or span.trace_id in self.trace_ids)
+            and (self.since is None or self.since <= span.start_time)
+            and (self.until is None or span.start_time < self.until)
+        )
+
+    def pick(self, spans: Iterable[Span], where: str) -> "Picked":
+        picker = Picker(self)
         for span in spans:
-            trace_id, span_id = key = ids_of(span)
-            if self.trace_ids and trace_id not in self.trace_ids:
-                continue
-            family[key] = _kin(span)
-            if not self.span_ids or span_id in self.span_ids:
-                candidates.append((key, ledger_of(span)))
+            picker.add(span)
+        return picker.result(where)
 
-        picked, sessions = Picked(), set()
-        for key, ledger in candidates:
-            session = _inherited_session(key, family) if self.sessions else None
-            if not self.sessions or session in self.sessions:
+
+@dataclass
+class Picked:
+    """The spans that a selection matched, their groups, and the ancestors that name their agent."""
+
+    keys: set[SpanKey] = field(default_factory=set)
+    groups: set[Group] = field(default_factory=set)
+    ancestors: set[SpanKey] = field(default_factory=set)
+
+    def needs(self, span: Span) -> bool:
+        key = key_of(span)
+        return key in self.keys or key in self.ancestors or group_of(span) in self.groups
+
+
+class Picker:
+    """Applies a selection to spans that pass by in any order, and keeps none of their content."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._family = selection, Family()
+        self._candidates: list[tuple[Relative, Group | None]] = []
+
+    def add(self, span: Span) -> None:
+        if not self._selection.trace_ids or span.trace_id in self._selection.trace_ids:
+            relative = self._family.add(span)
+            if self._selection.admits(span):
+                self._candidates.append((relative, group_of(span)))
+
+    def result(self, where: str) -> Picked:
+        """Raises `SourceError` if an id matches no span."""
+        selection, picked, sessions = self._selection, Picked(), set()
+        for span, group in self._candidates:
+            if selection.sessions:
+                if (session := session_of(span, self._family)) not in selection.sessions:
+                    continue
                 sessions.add(session)
-                picked.keys.add(key)
-                picked.ledgers.update([ledger] if ledger else [])
-        for key in picked.keys:
-            while key in family and (key := (key[0], family[key][0])) not in picked.ancestors:
+            picked.keys.add(key_of(span))
+            picked.groups.update([group] if group else [])
+            for key in map(key_of, self._family.ancestors(span)):
+                if key in picked.ancestors:
+                    break
                 picked.ancestors.add(key)
         absent = [
-            *(f"span {each:016x}" for each in self.span_ids.difference(key[1] for key in picked.keys)),
-            *(f"trace {each:032x}" for each in self.trace_ids.difference(key[0] for key in picked.keys)),
-            *(f"session {each}" for each in self.sessions - sessions),
+            *(f"span {each:016x}" for each in selection.span_ids.difference(key[1] for key in picked.keys)),
+            *(f"trace {each:032x}" for each in selection.trace_ids.difference(key[0] for key in picked.keys)),
+            *(f"session {each}" for each in selection.sessions.difference(sessions)),
         ]
         if absent:
-            raise SourceError(f"found no {', '.join(sorted(absent))} in {where}")
+            when = " in that time" if selection.is_timed else ""
+            raise SourceError(f"found no {', '.join(sorted(absent))} in {where}{when}")
         return picked
 
 
-def sessions_of(spans: Sequence[ReadableSpan], others: Iterable[ReadableSpan]) -> frozenset[str]:
-    """Each span's own session, else that of its nearest ancestor among `others`."""
-    family = {ids_of(each): _kin(each) for each in (*others, *spans)}
-    return frozenset(filter(None, (_inherited_session(ids_of(span), family) for span in spans)))
-
-
-def _kin(span: ReadableSpan) -> tuple[int, str | None]:
-    """The id of the span's parent, and its own session."""
-    session = facts_of(span.name, private.attributes_of(span)).session
-    return span.parent.span_id if span.parent else 0, None if session is None else str(session)
+def session_of(span: Span | Relative, family: Family) -> str | None:
+    session = family.inherited(span).session
+    return None if session is None else str(session)
 
 
 def _several(values: str | Iterable[str]) -> Iterable[str]:
     return [values] if isinstance(values, str) else values
 
 
-def _inherited_session(key: Ids, family: dict[Ids, tuple[int, str | None]]) -> str | None:
-    """The span's own session, else its nearest ancestor's.
-
-    The answer is noted on each span on the way, an empty one for none, so that none is passed twice.
-    """
-    parents: dict[Ids, int] = {}
-    session = None
-    while session is None and key in family:
-        parents[key], session = family.pop(key)
-        key = (key[0], parents[key])
-    family.update((each, (parent_id, session or "")) for each, parent_id in parents.items())
-    return session or None
+def _nanoseconds(moment: Moment) -> int:
+    """A time with no zone is local, and a date is the start of that day."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(moment, str) and (ago := _AGO.fullmatch(moment.strip())):
+            moment = timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        if isinstance(moment, timedelta):
+            return max(time.time_ns() - moment // timedelta(microseconds=1) * 1000, 0)
+        if parts := _TIME.fullmatch(str(moment).strip().upper()):
+            day, clock, seconds, zone = parts.groups("")
+            parsed = msgspec.convert(f"{day}T{clock or '00:00'}{seconds or ':00'}{zone.strip()}", datetime)
+            return max(fields.nanoseconds(parsed.astimezone()), 0)
+    raise ValueError(
+        f"{str(moment)!r} is not a date (2026-03-01), a time (2026-03-01T09:30, 2026-03-01T08:30Z) "
+        "or an age (90m, 12h, 7d, 2w)"
+    )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -64,6 +64,10 @@ def flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
+def flatten_all(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(pair for key, value in attributes.items() for pair in flatten(key, value))
+
+
 def take_under(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
     """Remove the attributes named `PREFIX.REST`, and return them by `REST`."""
     dotted = f"{prefix}."
@@ -81,27 +85,3 @@ def take_items(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 def flat_list(prefix: str, items: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {f"{prefix}.{i}.{name}": value for i, item in enumerate(items) for name, value in item.items()}
-
-
-def nest(flat: Mapping[str, Any], whole_names: Sequence[str] = ()) -> Any:
-    """The inverse of `flatten`. A key that starts with one of `whole_names` is not split inside it."""
-    nested: dict[str, Any] = {}
-    groups: dict[str, dict[str, Any]] = {}
-    for key, value in flat.items():
-        head = first_name(key, whole_names)
-        # Beside a value named "a", "a.b" can only be a name with a dot in it.
-        if head in flat:
-            nested[key] = value
-        else:
-            nested[head] = groups.setdefault(head, {})
-            groups[head][key[len(head) + 1 :]] = value
-    nested.update({head: nest(group, whole_names) for head, group in groups.items()})
-    indices = [str(index) for index in range(len(nested))]
-    return [nested[index] for index in indices] if nested and groups.keys() == set(indices) else nested
-
-
-def first_name(key: str, whole_names: Sequence[str]) -> str:
-    """`whole_names` must have the longest first."""
-    dotted = f"{key}."
-    whole = (name for name in whole_names if dotted.startswith(name) and dotted[len(name)] == ".")
-    return next(whole, key.partition(".")[0])
