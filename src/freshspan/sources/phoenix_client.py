@@ -12,7 +12,7 @@ from freshspan.restoring import Archive, MissingSpansError, group_of, is_history
 from freshspan.sources import fields, phoenix_json, shapes
 from freshspan.sources.errors import decoding
 from freshspan.sources.phoenix import Phoenix
-from freshspan.sources.phoenix_derived import Derivations
+from freshspan.sources.phoenix_gen_ai import rederived
 from freshspan.spans import Event, Span
 
 SpanDict = TypeVar("SpanDict", bound=Mapping[str, Any])
@@ -40,13 +40,12 @@ def restore_each(
     stored: Sequence[Mapping[str, Any]], server: Phoenix | None, partial: bool
 ) -> list[Mapping[str, Any] | None]:
     """For each span: itself if it was never bounded, None for a history span, or else a restored copy."""
-    archive, derivations = Archive(), Derivations()
+    archive = Archive()
 
     def take(span: Mapping[str, Any]) -> Span:
         with decoding("a span of Phoenix's client"):
             decoded = phoenix_json.decode_span(span)
         archive.add(decoded)
-        derivations.learn(span.get("attributes") or {})
         return decoded
 
     spans = list(map(take, stored))
@@ -59,23 +58,18 @@ def restore_each(
     if not partial and (incomplete := [result for result in results if result and result.missing]):
         raise MissingSpansError(incomplete)
     return [
-        None
-        if result is None
-        else given
-        if result.span is span
-        else _as_phoenix(given, result.span, derivations)
+        None if result is None else given if result.span is span else as_phoenix(given, result.span)
         for given, span, result in zip(stored, spans, results, strict=True)
     ]
 
 
-def _as_phoenix(given: Mapping[str, Any], span: Span, derivations: Derivations) -> dict[str, Any]:
+def as_phoenix(given: Mapping[str, Any], span: Span) -> dict[str, Any]:
+    """The span dict `given`, with the content of `span` in the shape that Phoenix would give it."""
     attributes = dict(span.attributes)
     lists = shapes.bounded_lists(given["attributes"])
     for prefix in (entry.attribute for entry in lists if entry.codec == FLAT):
         # Phoenix packs sparse indices.
         attributes |= shapes.flat_list(prefix, shapes.take_items(attributes, prefix))
-    for prefix in phoenix_json.derived_lists(lists):
-        attributes = derivations.derive(prefix, attributes) | attributes
     if SpanAttributes.OPENINFERENCE_SPAN_KIND not in given["attributes"]:
         attributes.pop(SpanAttributes.OPENINFERENCE_SPAN_KIND, None)
     if not isinstance(attributes.get(SpanAttributes.INPUT_VALUE, ""), str):
@@ -84,7 +78,7 @@ def _as_phoenix(given: Mapping[str, Any], span: Span, derivations: Derivations) 
         attributes,
         [k for k in attributes if k.endswith(phoenix_json.PARSED) and k not in given["attributes"]],
     )
-    flat = shapes.flatten_all(attributes)
+    flat = rederived(given["attributes"], shapes.flatten_all(attributes))
     restored = {**given, "attributes": shapes.in_order(flat)}
     events = list(map(_event_dict, span.events))
     if _contents(events) != _contents(given.get("events") or ()):
