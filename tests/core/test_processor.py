@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 
 from freshspan import FreshnessSpanExporter, FreshnessSpanProcessor
@@ -87,34 +87,6 @@ def test_a_bad_variable_is_logged_and_the_default_used(monkeypatch, caplog):
     monkeypatch.setenv("FRESHSPAN_WINDOW", "last")
     assert Rig().pipeline.options.window == "turn"
     assert "FRESHSPAN_WINDOW must be one of 'turn'" in caplog.text
-
-
-MANY = {f"key{n}": n for n in range(11_000)}
-
-
-def counts(rig):
-    """How many attributes survive when given at the start, and when set later, and how many events."""
-    rig.tracer.start_span("early", attributes=MANY).end()
-    rig.emit(MANY, events=[("event",)] * 200)
-    early, late = rig.spans
-    return len(early.attributes), len(late.attributes), len(late.events)
-
-
-@pytest.mark.parametrize("limit", [None, 128, 10_000])
-def test_default_limits_are_lifted(limit):
-    provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=limit), shutdown_on_exit=False)
-    assert counts(Rig(provider=provider)) == (11_000, 11_000, 200)
-
-
-def test_limits_are_kept_on_request():
-    assert counts(Rig(lift_limits=False)) == (128, 128, 128)
-
-
-def test_a_limit_that_the_user_chose_is_kept(monkeypatch):
-    monkeypatch.setenv("OTEL_SPAN_EVENT_COUNT_LIMIT", "128")
-    provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=50), shutdown_on_exit=False)
-    rig = Rig(provider=provider)
-    assert counts(rig) == (50, 50, 128)
 
 
 def test_importing_freshspan_loads_nothing_heavy():

@@ -38,10 +38,11 @@ for step in sys.argv[1:]:
     STEPS[step]()
 
 client, history = OpenAI(), []
-# Two agents, the second of which takes over the history of the first.
+# Two agents in one trace, the second of which takes over the history of the first.
+request = trace.set_span_in_context(trace.get_tracer("app").start_span("request"))
 for _ in range(2):
     attributes = {"openinference.span.kind": "AGENT"}
-    with trace.get_tracer("app").start_as_current_span("agent", attributes=attributes):
+    with trace.get_tracer("app").start_as_current_span("agent", request, attributes=attributes):
         for _ in range(3):
             history.append({"role": "user", "content": f"Question {len(history)}?"})
             reply = client.chat.completions.create(model="test", messages=history)

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.sampling import Decision, StaticSampler, TraceIdRat
 import freshspan
 from support.chat import dialogue, llm_attributes, raw_messages
 from support.rig import Rig, Sink, assert_same, wire_bytes
-from support.stage import AGENT, Stage
+from support.stage import Stage
 from support.traffic import growing
 
 FAILURES = ["fail", "raise", "store and fail"]
@@ -99,43 +99,6 @@ def test_a_hanging_exporter_and_a_full_queue_hold_up_nobody():
     assert_same(freshspan.restore(sink.delivered), originals)
 
 
-def test_a_batch_is_given_up_after_half_a_minute_of_failure(caplog):
-    def time_out(number, _):
-        stage.now += 11
-        return "fail" if number <= 3 else "ok"
-
-    stage = Stage(Sink(time_out), max_request_bytes=6000)
-    with stage.tracer.start_as_current_span("agent", attributes=AGENT) as agent:
-        for number in range(30):
-            stage.enqueue(dialogue(2, f"topic{number}", padding=100))
-    assert stage.flush() is SpanExportResult.FAILURE
-    assert len(stage.sink.requests) <= 4
-    assert "the rest of a batch was dropped" in caplog.text
-    assert agent.end_time and len(stage.pipeline.engine.store) == 0
-    assert stage.call(dialogue(3, "topic0", padding=100)) == "fresh"
-    stage.assert_restores()
-
-
-def test_a_backend_that_takes_only_a_megabyte_gets_smaller_requests(caplog):
-    stage = Stage(Sink(lambda _, spans: "ok" if wire_bytes(spans) <= 2**20 else "fail"))
-    for turn in range(10, 14):
-        stage.call(dialogue(turn, padding=50_000), session="s")
-    assert len(freshspan.restore(stage.sink.delivered)) == 3
-    stage.assert_restores()
-    assert "lower that option" in caplog.text
-
-    stage.now += 3600
-    stage.call(dialogue(10, padding=50_000), session="another")
-    assert wire_bytes(stage.sink.requests[-1]) > 2**20
-
-
-def test_an_outage_does_not_shrink_requests_of_a_size_that_has_got_through():
-    stage = Stage(Sink(lambda number, _: "fail" if number == 2 else "ok"))
-    for session, turns in (("a", 12), ("b", 10), ("c", 10)):
-        stage.call(dialogue(turns, padding=50_000), session=session)
-    assert len(stage.sink.requests) == 3
-
-
 def test_head_sampling():
     rig = Rig(provider=TracerProvider(TraceIdRatioBased(0.5), shutdown_on_exit=False))
     for turn in range(1, 61):
@@ -160,7 +123,7 @@ def test_a_span_that_is_recorded_but_not_sampled_is_never_referred_to():
     "broken",
     [
         "sdk.scopes.Scopes.start",
-        "sdk.scopes.end",
+        "sdk.scopes.Scope.end",
         "engine.places.Places.place",
         "engine.store.Store.admit",
         "engine.drafting.Admitted.build",

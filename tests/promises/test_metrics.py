@@ -18,7 +18,8 @@ def collect(monkeypatch):
     reader = InMemoryMetricReader()
     provider = MeterProvider([reader], shutdown_on_exit=False)
     monkeypatch.setattr(metrics, "get_meter", provider.get_meter)
-    monkeypatch.setattr(metrics, "totals", metrics.Totals())
+    for name in vars(metrics.totals):
+        monkeypatch.setattr(metrics.totals, name, 0)
     monkeypatch.setattr("freshspan.sdk.pipeline._live", set())
     metrics.publish.cache_clear()
 

@@ -12,7 +12,8 @@ MB = 1_000_000
 class Link:
     """Sends batches of equal spans to a backend. `takes(size)` says what that accepts."""
 
-    def __init__(self, takes, seconds_to_fail=0.0):
+    def __init__(self, takes, seconds_to_fail=0.0, may_be_chance=True):
+        self.may_be_chance = may_be_chance
         self.takes, self.seconds_to_fail, self.now = takes, seconds_to_fail, 0.0
         self.limit = RequestLimit(lambda: self.now)
         self.sent, self.failures = [], 0
@@ -29,7 +30,7 @@ class Link:
                 continue
             self.failures += 1
             self.now += self.seconds_to_fail
-            if not search.should_retry(size, self.seconds_to_fail):
+            if not search.should_retry(size, self.seconds_to_fail, may_be_chance=self.may_be_chance):
                 total, lost = total - size, lost + size
         return lost + total
 
@@ -44,10 +45,14 @@ def test_any_limit_is_found_without_loss_and_with_few_failures(most, seconds):
     assert link.limit.is_confirmed or seconds
 
 
-def test_one_failure_shrinks_only_the_request_that_is_tried_again():
-    link = Link(lambda _: len(link.sent) > 1)
+@pytest.mark.parametrize(
+    ("failures", "may_be_chance", "sizes"),
+    [(1, True, [4, 4, 4, 1]), (2, True, [4, 4, 1, 4, 4]), (1, False, [4, 1, 4, 4])],
+)
+def test_a_passing_failure_shrinks_at_most_the_request_that_is_tried_again(failures, may_be_chance, sizes):
+    link = Link(lambda _: len(link.sent) > failures, may_be_chance=may_be_chance)
     assert link.send(9 * MB) == 0
-    assert link.sent == [4 * MB, MB, 4 * MB, 4 * MB]
+    assert link.sent == [size * MB for size in sizes]
 
 
 def test_failures_by_chance_lose_nothing_and_hardly_shrink_requests():

@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 import freshspan
 from freshspan.engine.options import Options
+from freshspan.sdk import listener
 from freshspan.sdk.pipeline import Pipeline
 from support.chat import llm_attributes
 from support.rig import Sink, assert_same
@@ -21,6 +22,8 @@ class Stage(SpanProcessor):
         self.sink, self.options = sink or Sink(), Options(**options)
         self.now, self.queue, self.originals = 0.0, deque(), []
         self.pipeline = Pipeline(self.sink, self.options, lambda: self.now)
+        self.pipeline.has_processor = True
+        listener.install()
         self.tracer = self.tracer_of("service")
 
     def tracer_of(self, service):
@@ -29,10 +32,9 @@ class Stage(SpanProcessor):
         return provider.get_tracer("test")
 
     def on_start(self, span, parent_context=None):
-        self.pipeline.on_start(span)
+        listener.adopt(span, self.pipeline)
 
     def on_end(self, span):
-        self.pipeline.on_end(span)
         self.queue.append(span)
         self.originals.append(span)
 

@@ -53,6 +53,10 @@ FLAT_LISTS: dict[str, ListKind] = {
     "llm.request.functions": ListKind.SHOWN,
 }
 
+#: The same for the messages of a reply, and the span event that holds one. They are never shortened.
+FLAT_REPLIES = (SpanAttributes.LLM_OUTPUT_MESSAGES, "gen_ai.completion")
+REPLY_EVENT = "gen_ai.choice"
+
 _ON_ANY_SPAN: dict[str, Paths] = {
     "gen_ai.input.messages": _WHOLE_HISTORY,
     "gen_ai.system_instructions": {"": ListKind.SHOWN},

@@ -26,7 +26,7 @@ SLOW_SECONDS = 0.2
 
 #: For how many requests a lowered limit holds: the first time, the second, and so on.
 _HOLDS = (1, 4, 8, 16, 32)
-#: A batch is given up after this many failures in a row. It takes five to get from 4 MB to `MIN_BYTES`.
+#: A batch is given up after this many failures in a row. It takes four steps to get from 4 MB to `MIN_BYTES`.
 _PATIENCE = 6
 
 
@@ -37,7 +37,8 @@ class RequestLimit:
         self._clock = clock
         #: The largest request that was delivered, and the smallest that seems to be too large.
         self._accepted, self._refused = 0, math.inf
-        self._times_lowered = self._lowered_to = self._requests_left = 0
+        #: How often in a row a smaller request got through where a larger one had failed.
+        self.times_lowered = self._lowered_to = self._requests_left = 0
         self._held_until = -math.inf
         #: Whether a batch was given up, and nothing has been delivered since.
         self.is_down = False
@@ -49,33 +50,33 @@ class RequestLimit:
     @property
     def is_confirmed(self) -> bool:
         """Whether large requests have failed too often for chance."""
-        return self._times_lowered > 2
+        return self.times_lowered > 2
 
     def cap(self, size: int) -> int:
         is_held = self._requests_left > 0 or self._clock() < self._held_until
         return min(size, self._lowered_to) if is_held else size
 
     def size_below(self, refused: int) -> int:
-        guess = self._lowered_to if self._times_lowered and self._lowered_to < refused else refused // 4
+        guess = self._lowered_to if self.times_lowered and self._lowered_to < refused else refused // 4
         return max(guess, MIN_BYTES, self._accepted if self._accepted < refused else 0)
 
     def lower(self, refused: int, seconds: float) -> None:
         """A request failed after `seconds`, and a smaller one then got through."""
         if refused <= self._accepted:
             # That size used to get through. Either this was chance, or the backend has changed.
-            self._accepted = self._times_lowered = 0
+            self._accepted = self.times_lowered = 0
         self._refused, self._lowered_to = refused, self.size_below(refused)
-        self._requests_left = _HOLDS[min(self._times_lowered, len(_HOLDS) - 1)]
+        self._requests_left = _HOLDS[min(self.times_lowered, len(_HOLDS) - 1)]
         # gRPC's exporter takes seconds to give up on a request that is too large, so ask less often then.
         self._held_until = self._clock() + seconds * self._requests_left
-        self._times_lowered += 1
+        self.times_lowered += 1
 
     def note_delivery(self, size: int) -> None:
         self._accepted, self.is_down = max(self._accepted, size), False
         self._requests_left -= 1
         if size >= self._refused:
             self._refused, self._held_until = math.inf, -math.inf
-            self._times_lowered = self._requests_left = 0
+            self.times_lowered = self._requests_left = 0
 
 
 class Search:
@@ -105,8 +106,11 @@ class Search:
         self._limit.note_delivery(size)
         self._trial, self._suspect, self._strikes = None, None, 0
 
-    def should_retry(self, size: int, seconds: float = 0) -> bool:
-        """Note that a request failed after `seconds`. Say whether its spans should go again."""
+    def should_retry(self, size: int, seconds: float = 0, *, may_be_chance: bool = False) -> bool:
+        """Note that a request failed after `seconds`. Say whether its spans should go again.
+
+        `may_be_chance` says that the cause is unknown, so that the same request deserves one more try.
+        """
         # Where failures cost time, or are to be expected, one small request decides whether to go on.
         is_costly = seconds >= SLOW_SECONDS or self._limit.is_down
         # That a span over the configured limit is refused says little of the backend's health.
@@ -117,6 +121,8 @@ class Search:
         # A request that is larger than was asked for is a single span that cannot shrink.
         if not MIN_BYTES < size <= self._asked:
             return False
+        if may_be_chance and self._strikes == 1 and not self._limit.times_lowered:
+            return True
         self._suspect = size, seconds
         self._trial = MIN_BYTES if is_costly else self._limit.size_below(size)
         return True

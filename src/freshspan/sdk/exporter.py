@@ -19,8 +19,8 @@ class FreshnessSpanExporter(SpanExporter):
     """Bounds spans, then hands them to `exporter` in requests of at most `max_request_bytes`.
 
     Use it where `FreshnessSpanProcessor` does not fit. An exporter sees spans only once they have
-    ended, so by itself it tells conversations apart by their own session and `user.id`, knows nothing
-    of agents, and cannot lift the SDK's limits. It takes the processor's options.
+    ended, so by itself it knows no agents and only some ancestors, and cannot exempt messages from the
+    SDK's limits. It takes the processor's options.
 
     `exporter` must deliver what it is given whenever it returns `SUCCESS`.
     """
@@ -38,7 +38,7 @@ class FreshnessSpanExporter(SpanExporter):
         self._pipeline = Pipeline(exporter, Options.resolve(inherited | options))
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        """Succeeds if every request did. What a failed one carried goes out with later spans."""
+        """Succeeds if every span was delivered. What a lost one carried goes out with later spans."""
         return self._pipeline.export(spans)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
@@ -46,6 +46,7 @@ class FreshnessSpanExporter(SpanExporter):
         return flush is None or flush(timeout_millis) is not False
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
+        self._pipeline.sender.wait()
         self._pipeline.forget()
         shutdown = self._pipeline.exporter.shutdown
         # The batch processor passes on what is left of its time-out to exporters that take one.

@@ -3,7 +3,6 @@
 Bounding comes after any queue, so a span that is unsampled or dropped is never referred to.
 """
 
-import math
 import os
 import time
 import weakref
@@ -14,63 +13,61 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from freshspan.engine import Engine, Options
 from freshspan.engine.store import Clock
-from freshspan.sdk import metrics
-from freshspan.sdk.spans import readable, view
+from freshspan.sdk import metrics, private
+from freshspan.sdk.sender import Sender
+from freshspan.sdk.spans import child_of, readable, view
 from freshspan.sdk.tracker import Tracker
-
-#: After failing for this long, the rest of a batch is dropped.
-PATIENCE_SECONDS = 30
+from freshspan.spans import Span
 
 _live: "set[weakref.ref[Pipeline]]" = set()
 
 
 class Pipeline:
-    """All of freshspan's state for one exporter. `on_start` and `on_end` are optional: they add agents."""
+    """All of freshspan's state for one exporter. Its tracker is optional: it adds agents and ancestors."""
 
     def __init__(self, exporter: SpanExporter, options: Options, clock: Clock = time.monotonic) -> None:
         self.exporter, self.options, self._clock = exporter, options, clock
         self.engine = Engine(options, clock, first_hand=True)
         self.tracker = Tracker(self.engine)
-        # Not methods of this class, to spare the application's thread a call.
-        self.on_start, self.on_end = self.tracker.on_start, self.tracker.on_end
-        self._pid = os.getpid()
+        #: Whether it follows the spans of its providers even without `instrument`.
+        self.has_processor = False
+        self._start_in_this_process()
         _live.add(weakref.ref(self, _live.discard))
         metrics.publish(_ledgers_held)
 
     def forget(self) -> None:
         self.engine.forget()
-        self._pid = os.getpid()
+        self._start_in_this_process()
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         """Safe to call from several threads at once, as a Simple processor does."""
         # Servers that fork in C, such as uWSGI, may not run Python's fork hooks.
         if self._pid != os.getpid():
             self.forget()
-        lineages, finished_agents = self.tracker.take_notes(spans)
-        batch = self.engine.batch(list(map(view, spans)), lineages)
-        result, failing_since = SpanExportResult.SUCCESS, math.inf
-        while self._clock() - failing_since <= PATIENCE_SECONDS and (request := batch.next_request()):
-            began = self._clock()
-            if self._deliver(list(map(readable, request.spans))):
-                batch.delivered()
-                failing_since = math.inf
-            else:
-                batch.failed()
-                result, failing_since = SpanExportResult.FAILURE, min(failing_since, began)
-        for agent in finished_agents:
-            self.engine.release(agent)
-        return result
-
-    def _deliver(self, spans: list[ReadableSpan]) -> bool:
-        name, problems = type(self.exporter).__name__, self.engine.problems
         try:
-            result = self.exporter.export(spans)
+            views = list(map(view, spans))
+            notes = self.tracker.take_notes(views)
+            batch = self.engine.batch(views, notes.lineages, hurry=private.queue_is_backing_up())
         except Exception as error:
-            problems.warn(f"{name}.export raised {type(error).__name__}")
-            return False
-        if not isinstance(result, SpanExportResult):
-            problems.warn(f"{name}.export must return SpanExportResult.SUCCESS, or nothing is left out")
-        return result is SpanExportResult.SUCCESS
+            self.engine.problems.unexpected("a batch was exported unchanged", error)
+            return self.exporter.export(spans)
+
+        def for_exporter(span: Span) -> ReadableSpan:
+            if span.original is not None:
+                return readable(span)
+            call = next(
+                each for each in views if (each.trace_id, each.span_id) == (span.trace_id, span.parent_id)
+            )
+            return child_of(call, span, may_be_masked=call.span_id in notes.rewritten)
+
+        is_delivered = self.sender.send(batch, for_exporter)
+        for agent in notes.finished_agents:
+            self.engine.release(agent)
+        return SpanExportResult.SUCCESS if is_delivered else SpanExportResult.FAILURE
+
+    def _start_in_this_process(self) -> None:
+        self._pid = os.getpid()
+        self.sender = Sender(self.exporter, self.options, self.engine.problems, self._clock)
 
 
 def all_pipelines() -> list[Pipeline]:

@@ -1,19 +1,22 @@
-"""Every use of the OpenTelemetry SDK's private parts, and nothing else."""
+"""The private parts of the SDK that are read or replaced. `limits` and `listener` extend a few more."""
 
-import os
-import sys
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from types import FrameType
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from opentelemetry.attributes import BoundedAttributes
+from opentelemetry.sdk._shared_internal import BatchProcessor
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
 from opentelemetry.sdk.util import BoundedList
 from opentelemetry.trace import Link, SpanContext
 
+from freshspan.sdk.limits import Attributes
+
 StockProcessor = BatchSpanProcessor | SimpleSpanProcessor
+
+#: The classes whose `_dict` is exactly what they show.
+_PLAIN_ATTRIBUTES = {BoundedAttributes, Attributes}
 
 # Reading and copying spans
 
@@ -24,7 +27,7 @@ def attributes_of(span: ReadableSpan) -> Mapping[str, Any]:
     if getattr(type(span), "attributes", None) is not ReadableSpan.attributes:
         return dict(span.attributes or {})
     held: Any = span._attributes
-    return held._dict if type(held) is BoundedAttributes else held or {}
+    return held._dict if type(held) in _PLAIN_ATTRIBUTES else held or {}
 
 
 def has_events(span: ReadableSpan) -> bool:
@@ -63,6 +66,11 @@ def copy_with(span: ReadableSpan, attributes: Mapping[str, Any], events: Sequenc
     return copy
 
 
+def placed(span: ReadableSpan, context: SpanContext, parent: SpanContext) -> ReadableSpan:
+    span._context, span._parent = context, parent
+    return span
+
+
 def with_dropped_attributes(attributes: Mapping[str, Any], dropped: int) -> Mapping[str, Any]:
     """Attributes from which a span, event or link reports `dropped` as its count."""
     if not dropped:
@@ -79,76 +87,6 @@ def with_dropped_items(items: Sequence[Any], dropped: int) -> Sequence[Any]:
     counted = BoundedList.from_seq(None, items)
     counted.dropped = dropped
     return counted
-
-
-# Hearing of events as they are added
-
-EventWatcher = Callable[[SpanContext, Event], None]
-
-
-class _WatchedEvents(BoundedList):  # type: ignore[type-arg]
-    context: SpanContext
-    watchers: tuple[EventWatcher, ...] = ()
-
-    def append(self, item: Event) -> None:
-        super().append(item)
-        for watcher in self.watchers:
-            watcher(self.context, item)
-
-
-def watch_events(span: ReadableSpan, watcher: EventWatcher) -> None:
-    """Call `watcher` for each event added to a live span. The SDK tells processors only at the end."""
-    events: Any = span._events
-    if type(events) is BoundedList:
-        events.__class__ = _WatchedEvents
-    if type(events) is _WatchedEvents:
-        events.context = span.context
-        events.watchers += (watcher,)
-
-
-# Lifting the default limits
-
-#: The SDK's default, and that of OpenInference's provider.
-_DEFAULT_LIMITS = (128, 10_000)
-_LIMIT_VARIABLES = {
-    "max_span_attributes": ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
-    "max_event_attributes": ("OTEL_EVENT_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
-    "max_link_attributes": ("OTEL_LINK_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"),
-    "max_events": ("OTEL_SPAN_EVENT_COUNT_LIMIT",),
-    "max_links": ("OTEL_SPAN_LINK_COUNT_LIMIT",),
-}
-
-
-def lift_limits(span: Any) -> None:
-    """Lift the default count limits of a starting span, and of its provider for all later ones."""
-    limits = span._limits
-    if not getattr(limits, "_freshspan_lifted", False):
-        for name, variables in _LIMIT_VARIABLES.items():
-            if getattr(limits, name) in _DEFAULT_LIMITS and not any(map(os.environ.get, variables)):
-                setattr(limits, name, None)
-        limits._freshspan_lifted = True
-    if limits.max_span_attributes is None and span._attributes.maxlen is not None:
-        span._attributes.maxlen = None
-        if span._attributes.dropped:
-            _recover_start_attributes(span)
-    if limits.max_events is None and span._events._dq.maxlen is not None:
-        span._events._dq = deque(span._events._dq)
-    if limits.max_links is None and span._links._dq.maxlen is not None:
-        span._links._dq = deque(span._links._dq)
-
-
-def _recover_start_attributes(span: Any) -> None:
-    """Put back what the limit cut from a provider's very first span, before any processor heard of it.
-
-    By now those attributes exist only in the `start_span` call that is further up this stack.
-    """
-    frame: FrameType | None = sys._getframe()
-    while frame and not (frame.f_code.co_name == "start_span" and frame.f_locals.get("span") is span):
-        frame = frame.f_back
-    if frame:
-        span._attributes.dropped = 0
-        span.set_attributes(frame.f_locals["attributes"] or {})
-        span.set_attributes(frame.f_locals["sampling_result"].attributes or {})
 
 
 # The exporter inside a stock processor
@@ -176,11 +114,15 @@ def root_processor(provider: TracerProvider) -> SpanProcessor:
     return provider._active_span_processor
 
 
-def root_processor_of(span: object) -> SpanProcessor | None:
-    """The root processor of a live span's provider."""
-    return getattr(span, "_span_processor", None)
+# The queue of a batch processor
 
 
-def stock_processors_in(root: SpanProcessor | None) -> list[StockProcessor]:
-    added = getattr(root, "_span_processors", (root,))
-    return [processor for processor in added if isinstance(processor, StockProcessor)]
+def queue_is_backing_up() -> bool:
+    """Whether this is a batch processor's own thread, and a quarter of its queue is waiting.
+
+    The thread is the one link to that queue from an exporter, which may be behind any number of layers.
+    """
+    batching: Any = getattr(getattr(threading.current_thread(), "_target", None), "__self__", None)
+    # Once it is shutting down, no more spans come.
+    is_running = isinstance(batching, BatchProcessor) and not batching._shutdown
+    return is_running and len(batching._queue) * 4 >= batching._max_queue_size

@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
 
 from freshspan.engine.options import OptionArguments
-from freshspan.sdk import private
+from freshspan.sdk import listener, private
 from freshspan.sdk.exporter import FreshnessSpanExporter, described, is_exporter
 
 if TYPE_CHECKING:
@@ -26,9 +26,11 @@ class FreshnessSpanProcessor(SpanProcessor):
         turns: How many turns the `turn` window keeps. Default 1.
         max_turn_bytes: How much of those turns it keeps, or None for all. Default 16,384.
         share_within: `"session"` (default), or `"trace"` so that no span depends on another trace.
+        resend: Whether some calls carry earlier messages again, to mend what a backend lost. Default True.
         max_request_bytes: The most that one request to the exporter holds. Default 4,000,000.
         max_state_bytes: The most memory that ledgers take. Default 64,000,000.
-        lift_limits: Whether to lift the SDK's default limit of 128 attributes and events. Default True.
+        lift_limits: Whether messages and tool definitions are exempt from the SDK's default limits of 128
+            attributes and events. Default True.
 
     An option that is not given is read from `FRESHSPAN_` plus its name in capitals.
     """
@@ -51,17 +53,20 @@ class FreshnessSpanProcessor(SpanProcessor):
                 f"SimpleSpanProcessor, not {described(exporter)}"
             )
         self._pipeline = bounding._pipeline
+        self._pipeline.has_processor = True
+        listener.install()
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        self._pipeline.on_start(span)
+        listener.adopt(span, self._pipeline)
         self._stock.on_start(span, parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
-        self._pipeline.on_end(span)
         self._stock.on_end(span)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        return self._stock.force_flush(timeout_millis)
+        flushed = self._stock.force_flush(timeout_millis)
+        self._pipeline.sender.wait()
+        return flushed
 
     def shutdown(self) -> None:
         self._stock.shutdown()

@@ -7,6 +7,7 @@ from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, SpanContext, StatusCode, TraceFlags
 
+from freshspan.conventions.kinds import SESSION_KEYS, USER_KEYS
 from freshspan.restoring import Archive
 from freshspan.sdk import private
 from freshspan.spans import Event, Origin, Span
@@ -89,6 +90,19 @@ def _has_content_of(span: Span, original: ReadableSpan) -> bool:
     return (span.attributes is attributes or span.attributes == attributes) and (
         list(span.events) == list(_events_of(original))
     )
+
+
+def child_of(call: Span, span: Span, *, may_be_masked: bool) -> ReadableSpan:
+    """A span that the engine made under `call`.
+
+    It names the call's session and user. If a layer may have masked those, it names only what the call shows.
+    """
+    attributes, parent = dict(span.attributes), call.original.context
+    for key in attributes.keys() & {*SESSION_KEYS, *USER_KEYS} if may_be_masked else ():
+        if attributes[key] != call.attributes.get(key):
+            del attributes[key]
+    context = SpanContext(span.trace_id, span.span_id, False, parent.trace_flags, parent.trace_state)
+    return private.placed(readable(span.with_content(attributes, span.events)), context, parent)
 
 
 def _events_of(span: ReadableSpan) -> list[Event] | tuple[()]:

@@ -1,30 +1,31 @@
 """`instrument` and `uninstrument`.
 
-The SDK keeps no list of providers, so none can be looked up. Its classes are wrapped instead, and a
-processor is attached to when a span first reaches it, whenever it was made.
+The SDK keeps no list of providers, so none can be looked up. Instead, the stock processors of a provider
+get a bounding exporter when its next span starts, whenever they were made.
 """
 
 import threading
 import weakref
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from functools import wraps
+from typing import TYPE_CHECKING, Any, cast
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import (
-    ConcurrentMultiSpanProcessor,
-    Span,
-    SpanProcessor,
-    SynchronousMultiSpanProcessor,
-    TracerProvider,
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import (
+    BatchSpanProcessor,
+    SimpleSpanProcessor,
+    SpanExporter,
+    SpanExportResult,
 )
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
-from wrapt import FunctionWrapper
+from wrapt import ObjectProxy
 
 from freshspan.engine.options import OptionArguments, Options
 from freshspan.engine.problems import Problems
-from freshspan.sdk import private
-from freshspan.sdk.attachment import Attachment, attach, detach
-from freshspan.sdk.exporter import described
+from freshspan.sdk import listener, private
+from freshspan.sdk.exporter import FreshnessSpanExporter, described
+from freshspan.sdk.pipeline import Pipeline
+from freshspan.sdk.trust import delivers_what_it_is_given, deserves_a_warning
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -73,6 +74,21 @@ def named_provider() -> trace.TracerProvider | None:
     return switch.named() if switch and switch.named else None
 
 
+class _StandIn(ObjectProxy):  # type: ignore[type-arg]
+    """Bounds spans, and in all else is the exporter that it replaces: `phoenix.otel` inspects that."""
+
+    _self_bounding: FreshnessSpanExporter | None = None
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        return (self._self_bounding or self.__wrapped__).export(spans)
+
+    def shutdown(self, timeout_millis: float | None = None) -> None:
+        if bounding := self._self_bounding:
+            bounding.shutdown(timeout_millis)
+        else:
+            self.__wrapped__.shutdown()
+
+
 class _Switch:
     """All that lasts from `instrument` to `uninstrument`."""
 
@@ -82,15 +98,12 @@ class _Switch:
         #: The options for every provider, and those for single ones, by their root processor.
         self._for_all: Mapping[str, Any] | None = None
         self._for_one = weakref.WeakKeyDictionary[SpanProcessor, Mapping[str, Any]]()
-        self._attachments = weakref.WeakKeyDictionary[private.StockProcessor, Attachment]()
-        self._wrappers: list[tuple[type, str, Any]] = []
-        # Traceloop replaces `on_start` on its processor, so a provider's own are reached from the span.
-        self._wrap(Span, "start", self._after_span_start)
-        for root in (SynchronousMultiSpanProcessor, ConcurrentMultiSpanProcessor):
-            self._wrap(root, "on_end", self._before_root_on_end)
-        for stock in (BatchSpanProcessor, SimpleSpanProcessor):
-            self._wrap(stock, "on_start", self._before_on_start)
-            self._wrap(stock, "on_end", self._before_on_end)
+        #: The exporter that was put into each processor, and the options that it was given.
+        self._attached = weakref.WeakKeyDictionary[
+            private.StockProcessor, tuple[_StandIn, Mapping[str, Any]]
+        ]()
+        self._wrappers = {stock: _wrap_on_start(stock) for stock in (BatchSpanProcessor, SimpleSpanProcessor)}
+        listener.install()
 
     def cover(self, provider: trace.TracerProvider | None, options: Mapping[str, Any]) -> None:
         if provider is None:
@@ -104,81 +117,65 @@ class _Switch:
                 f"{type(provider).__name__} is not the SDK's TracerProvider, so it is not bounded. "
                 "Call instrument() with no provider, to reach any SDK pipeline inside it"
             )
+        listener.set_instrumenter(self._pipelines_of)
         if isinstance(provider, TracerProvider):
             # Not needed before the first span, but a warning is of most use now.
-            root = private.root_processor(provider)
-            for processor in private.stock_processors_in(root):
-                self._guarded(self._attachment, processor, root, True)
+            listener.listener_of(private.root_processor(provider))
 
     def turn_off(self) -> None:
-        self._for_all = None
-        self._for_one.clear()
-        while self._attachments:
-            detach(*self._attachments.popitem())
-        for owner, name, wrapper in self._wrappers:
-            # Under someone else's wrapper ours has to stay. With nothing covered, it does nothing.
-            if vars(owner)[name] is wrapper:
-                setattr(owner, name, wrapper.__wrapped__)
+        listener.set_instrumenter(None)
+        for processor, (stand_in, _) in list(self._attached.items()):
+            # Where someone has since wrapped the stand-in, it stays and passes spans through.
+            stand_in._self_bounding = None
+            if private.exporter_of(processor) is stand_in:  # type: ignore[comparison-overlap]
+                private.replace_exporter(processor, stand_in.__wrapped__)
+        for stock, wrapper in self._wrappers.items():
+            # Under someone else's wrapper ours has to stay, and bounds nothing.
+            if vars(stock)["on_start"] is wrapper:
+                stock.on_start = wrapper.__wrapped__  # type: ignore[method-assign]
 
-    def _wrap(self, owner: type, name: str, hook: Callable[..., Any]) -> None:
-        wrapper = FunctionWrapper(vars(owner)[name], hook)
-        setattr(owner, name, wrapper)
-        self._wrappers.append((owner, name, wrapper))
-
-    def _after_span_start(self, start: Any, span: Any, args: Any, kwargs: Any) -> None:
-        start(*args, **kwargs)
-        for processor in private.stock_processors_in(private.root_processor_of(span)):
-            self._guarded(self._note_start, processor, span, True)
-
-    def _before_on_start(self, on_start: Any, processor: Any, args: Any, kwargs: Any) -> Any:
-        span = args[0] if args else kwargs.get("span")
-        if processor not in private.stock_processors_in(private.root_processor_of(span)):
-            self._guarded(self._note_start, processor, span, False)
-        return on_start(*args, **kwargs)
-
-    def _before_on_end(self, on_end: Any, processor: Any, args: Any, kwargs: Any) -> Any:
-        self._guarded(self._note_end, processor, args[0] if args else kwargs.get("span"))
-        return on_end(*args, **kwargs)
-
-    def _before_root_on_end(self, on_end: Any, root: Any, args: Any, kwargs: Any) -> Any:
-        for processor in private.stock_processors_in(root):
-            # Such a replacement may call the class's method as it was before we wrapped it.
-            if "on_end" in vars(processor):
-                self._guarded(self._note_end, processor, args[0] if args else kwargs.get("span"))
-        return on_end(*args, **kwargs)
-
-    def _guarded(self, step: Callable[..., object], *arguments: object) -> None:
-        try:
-            step(*arguments)
-        except Exception as error:
-            self._problems.unexpected("a pipeline was left alone", error)
-
-    def _note_start(self, processor: private.StockProcessor, span: Span, outermost: bool) -> None:
-        attachment = self._attachment(processor, private.root_processor_of(span), outermost)
-        if attachment and attachment.pipeline:
-            attachment.pipeline.on_start(span)
-
-    def _note_end(self, processor: private.StockProcessor, span: Span) -> None:
-        attachment = self._attachments.get(processor)
-        if attachment and attachment.pipeline:
-            attachment.pipeline.on_end(span)
-
-    def _options(self, root: SpanProcessor | None) -> Mapping[str, Any] | None:
-        own = self._for_one.get(root) if root else None
-        return self._for_all if own is None else {**(self._for_all or {}), **own}
-
-    def _attachment(
-        self, processor: private.StockProcessor, root: SpanProcessor | None, outermost: bool
-    ) -> Attachment | None:
-        """The processor's attachment, made now if its provider is covered and it has none that fits."""
-        options, attachment = self._options(root), self._attachments.get(processor)
-        if options is None or (attachment and attachment.options == options):
-            return attachment
+    def _pipelines_of(self, root: SpanProcessor, parts: list[object]) -> list[Pipeline]:
+        """Bound a covered provider's stock processors. Return all pipelines that are to follow its spans."""
         with _lock:
-            if _switch is self and self._attachments.get(processor) is attachment:
-                if attachment:
-                    detach(processor, attachment)
-                # If attaching fails, this keeps it from being tried again on every span.
-                self._attachments[processor] = Attachment(options)
-                self._attachments[processor] = attach(processor, options, self._problems, outermost=outermost)
-            return self._attachments.get(processor)
+            if _switch is not self or (self._for_all is None and root not in self._for_one):
+                return []
+            options = {**(self._for_all or {}), **self._for_one.get(root, {})}
+            made = [self._attach(part, options) for part in parts if isinstance(part, private.StockProcessor)]
+        # The user's own bounding exporters follow spans too, and so learn of agents.
+        own = [part for part in parts if isinstance(part, Pipeline)]
+        return own + [bounding._pipeline for bounding in made if bounding]
+
+    def _attach(
+        self, processor: private.StockProcessor, options: Mapping[str, Any]
+    ) -> FreshnessSpanExporter | None:
+        if processor in self._attached:
+            stand_in, given = self._attached[processor]
+        elif delivers_what_it_is_given(exporter := private.exporter_of(processor)):
+            stand_in, given = _StandIn(exporter), None
+            private.replace_exporter(processor, cast(SpanExporter, stand_in))
+        else:
+            if deserves_a_warning(exporter):
+                self._problems.warn(
+                    f"spans sent through {type(exporter).__module__}.{type(exporter).__name__} are not "
+                    "bounded, because it may drop or rewrite spans that later ones would refer to. To bound "
+                    "them, put FreshnessSpanExporter(...) around the exporter that does the sending, behind "
+                    "any such layer"
+                )
+            return None
+        if given != options:
+            stand_in._self_bounding = FreshnessSpanExporter(stand_in.__wrapped__, **options)
+            self._attached[processor] = stand_in, options
+        return stand_in._self_bounding
+
+
+def _wrap_on_start(stock: Any) -> Any:
+    """For a processor that its provider does not refer to, such as one that a router makes on demand."""
+    sdk_on_start = vars(stock)["on_start"]
+
+    @wraps(sdk_on_start)
+    def on_start(processor: SpanProcessor, span: Any, parent_context: Any = None) -> None:
+        listener.adopt(span, processor)
+        sdk_on_start.__get__(processor)(span, parent_context)
+
+    stock.on_start = on_start
+    return on_start

@@ -6,75 +6,103 @@ Nothing here lets an exception reach the application.
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
+from msgspec import Struct
+from msgspec.structs import replace
+from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
-from opentelemetry.trace import SpanContext
 
-from freshspan.conventions.kinds import is_genai
+from freshspan.conventions.kinds import facts_of, is_genai
 from freshspan.engine import Engine
 from freshspan.engine.marks import merged
-from freshspan.engine.places import Place, is_mark
-from freshspan.sdk import private, scopes
-from freshspan.sdk.scopes import Scope, Scopes, Snapshot
+from freshspan.engine.places import Place
+from freshspan.sdk import private
+from freshspan.sdk.scopes import Scope, Scopes
 from freshspan.sdk.spans import view
-from freshspan.spans.ancestry import Lineage
+from freshspan.spans import Span
+from freshspan.spans.ancestry import Lineage, tenant_of
 
-#: A span's scope, its ancestors if it may be bounded, and the agents that were finished with it.
-_Note = tuple[Scope, Snapshot | None, tuple[Scope, ...]]
+_UNPLACED = "a span's place among its ancestors is unknown"
+
+
+class _Note(Struct):
+    """What is known of a span as it ends. It travels on the span's context, which copies of a span share."""
+
+    scope: Scope
+    ended_span: weakref.ref[ReadableSpan]
+    #: None for a span that cannot be bounded.
+    lineage: Lineage | None
+    finished_agents: tuple[Scope, ...]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Applications pickle and copy contexts."""
+        return tuple, ()
+
+
+class _Release:
+    """Held by an agent's scope alone, so that it reports when that is collected."""
+
+    def __init__(self, queue: deque[int] | None, serial: int) -> None:
+        self.queue, self.serial = queue, serial
+
+    def __del__(self) -> None:
+        if self.queue is not None:
+            self.queue.append(self.serial)
+
+
+class Notes(Struct):
+    """What was noted of one batch."""
+
+    #: For each span, if it was followed and may be bounded.
+    lineages: list[Lineage | None] = []
+    #: The agents that are over once the batch is exported.
+    finished_agents: set[int] = set()
+    #: The ids of spans that some layer has copied or changed, and so perhaps masked, since they ended.
+    rewritten: set[int] = set()
 
 
 class Tracker:
     def __init__(self, engine: Engine) -> None:
-        self._lift_limits, self._problems = engine.options.lift_limits, engine.problems
-        self.scopes, self._places = Scopes(), engine.places
-        # Beside the queue and not in it, so that a stock processor can be used, and given back, as it is.
-        self._notes: dict[weakref.ref[ReadableSpan], _Note] = {}
-        self._drop_note = self._notes.pop
+        self.scopes, self._places, self._problems = Scopes(), engine.places, engine.problems
+        self._note_key = f"_freshspan_{id(self)}"
         #: Agents that were never exported: they did not end, or fell out of a full queue.
         self._lost_agents: deque[int] = deque()
 
     def on_start(self, span: ReadableSpan) -> None:
         try:
-            if self._lift_limits:
-                private.lift_limits(span)
             self.scopes.start(span)
-            private.watch_events(span, self._on_event)
-            for event in private.events_of(span):
-                self._on_event(span.context, event)
         except Exception as error:
-            self._problems.unexpected("a span's place among its ancestors is unknown", error)
+            self._problems.unexpected(_UNPLACED, error)
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
-            if (scope := self.scopes.find(span.context)) is None:
+            if (scope := self.scopes.find(span.context)) is None or scope.ended:
                 return
-            finished = scopes.end(scope)
+            lineage = None
+            if private.has_events(span) or is_genai(private.attributes_of(span)):
+                lineage = scope.lineage()
+            else:
+                # Children may start even now, and may be open.
+                scope.read_facts()
+            finished = scope.end()
             if scope.marks:
                 # Only now may it be known whose they are.
                 self._apply_marks(scope, span)
-            if is_genai(private.attributes_of(span)) or private.has_events(span):
-                self._notes[weakref.ref(span, self._drop_note)] = (scope, scopes.snapshot_of(scope), finished)
-            elif finished:
-                self._notes[weakref.ref(span, self._drop_note)] = (scope, None, finished)
+            if lineage or finished:
+                vars(span.context)[self._note_key] = _Note(scope, weakref.ref(span), lineage, finished)
         except Exception as error:
-            self._problems.unexpected("a span's place among its ancestors is unknown", error)
+            self._problems.unexpected(_UNPLACED, error)
 
-    def take_notes(self, spans: Sequence[ReadableSpan]) -> tuple[list[Lineage | None], list[int]]:
-        """Each span's lineage if it was followed, and the agents that are over once these are exported."""
-        lineages: list[Lineage | None] = []
-        agents = [self._lost_agents.popleft() for _ in range(len(self._lost_agents))]
-        for span in spans:
-            if (note := self._notes.pop(weakref.ref(span), None)) is None:
-                lineages.append(None)
-                continue
-            scope, snapshot, finished = note
-            agents += (each.serial for each in finished)
-            lineages.append(None if snapshot is None else scopes.lineage_of(scope, span, snapshot))
-            if lineage := lineages[-1]:
-                if lineage.facts[0].agent is not None and not scope.unfinished:
-                    agents.append(scope.serial)
-                self._watch_nearest_agent(scope, lineage)
-        return lineages, agents
+    def on_mark(self, span: ReadableSpan, event: Event) -> None:
+        try:
+            if (session := (event.attributes or {}).get(SpanAttributes.SESSION_ID)) is not None:
+                self._places.mark_session(session, event.timestamp)
+            elif scope := self.scopes.find(span.context):
+                scope.marks = merged(scope.marks, (event.timestamp,))
+                self._apply_marks(scope, span)
+        except Exception as error:
+            self._problems.unexpected("a compaction mark was lost", error)
 
     def mark(self, current: object, session: object, ambient_session: object, time: int) -> None:
         """Mark `session`, or else the owner of the current span, which may be absent, unsampled or over."""
@@ -88,26 +116,45 @@ class Tracker:
         except Exception as error:
             self._problems.unexpected("a compaction mark was lost", error)
 
-    def _on_event(self, context: SpanContext, event: Event) -> None:
-        try:
-            if is_mark(event.name) and (scope := self.scopes.find(context)) and (span := scope()):
-                if (session := (event.attributes or {}).get("session.id")) is not None:
-                    self._places.mark_session(session, event.timestamp)
-                else:
-                    scope.marks = merged(scope.marks, (event.timestamp,))
-                    self._apply_marks(scope, span)
-        except Exception as error:
-            self._problems.unexpected("a compaction mark was lost", error)
+    def take_notes(self, spans: Sequence[Span]) -> Notes:
+        notes = Notes()
+        with suppress(IndexError):
+            while self._lost_agents:
+                notes.finished_agents.add(self._lost_agents.popleft())
+        for span in spans:
+            note = getattr(span.original.context, "__dict__", {}).pop(self._note_key, None)
+            notes.lineages.append(note.lineage if note else None)
+            if not note:
+                continue
+            if lineage := note.lineage:
+                if _take_in_changes(lineage, note.scope, span) or note.ended_span() is not span.original:
+                    notes.rewritten.add(span.span_id)
+                if agent := _nearest_agent(note.scope, lineage):
+                    # A call may begin after its agent has ended.
+                    notes.finished_agents.discard(agent.serial)
+                    agent.on_collected = agent.on_collected or _Release(self._lost_agents, agent.serial)
+            for agent in note.finished_agents:
+                notes.finished_agents.add(agent.serial)
+                if release := agent.on_collected:
+                    release.queue = agent.on_collected = None
+        return notes
 
     def _apply_marks(self, scope: Scope, span: ReadableSpan) -> Place:
-        lineage = scopes.lineage_of(scope, span, scopes.snapshot_of(scope))
-        return self._places.mark_span(view(span), lineage, scope.marks)
+        return self._places.mark_span(view(span), scope.lineage(), scope.marks)
 
-    def _watch_nearest_agent(self, scope: Scope, lineage: Lineage) -> None:
-        for facts in lineage.facts:
-            if facts.agent is not None:
-                if not scope.is_watched:
-                    scope.is_watched = True
-                    weakref.finalize(scope, self._lost_agents.append, scope.serial).atexit = False
-                return
-            scope = scope.parent or scope
+
+def _nearest_agent(scope: Scope, lineage: Lineage) -> Scope | None:
+    for facts in lineage.facts:
+        if facts.agent is not None:
+            return scope
+        scope = scope.parent or scope
+    return None
+
+
+def _take_in_changes(lineage: Lineage, scope: Scope, span: Span) -> bool:
+    """Go by the span as it is exported. But a session or user that was masked still keeps tenants apart."""
+    then, now = lineage.facts[0], facts_of(scope.name, span.attributes)
+    if now == then:
+        return False
+    lineage.facts[0] = replace(tenant_of((then, now)), kind=now.kind, agent=now.agent)
+    return True

@@ -4,7 +4,9 @@ Later spans refer to whatever an exporter has reported as delivered. One that dr
 still returns `SUCCESS` would leave them unrestorable, so only exporters known not to are wrapped.
 """
 
-from freshspan.sdk.exporter import FreshnessSpanExporter, is_exporter
+from freshspan.sdk.parts import parts_behind
+from freshspan.sdk.pipeline import Pipeline
+from freshspan.sdk.private import StockProcessor
 
 #: Not all of `opentelemetry.exporter`: vendors publish in that namespace too, and some cut attributes.
 _TRUSTED_PACKAGES = (
@@ -13,6 +15,7 @@ _TRUSTED_PACKAGES = (
     "opentelemetry.exporter.zipkin.",
     "phoenix.otel.",
 )
+_PRINTING_MODULES = ("logfire._internal.exporters.console",)
 
 
 def delivers_what_it_is_given(exporter: object) -> bool:
@@ -25,9 +28,8 @@ def delivers_what_it_is_given(exporter: object) -> bool:
     )
 
 
-def bounds_further_in(exporter: object, layers: int = 4) -> bool:
-    """Whether the user has put a `FreshnessSpanExporter` behind these layers."""
-    inner = filter(is_exporter, getattr(exporter, "__dict__", {}).values() if layers else ())
-    return isinstance(exporter, FreshnessSpanExporter) or any(
-        bounds_further_in(each, layers - 1) for each in inner
+def deserves_a_warning(exporter: object) -> bool:
+    """Not if it only prints, or hands spans on to a pipeline that is bounded or gets a warning of its own."""
+    return not type(exporter).__module__.startswith(_PRINTING_MODULES) and not any(
+        isinstance(part, Pipeline | StockProcessor) for part in parts_behind([exporter])
     )

@@ -1,0 +1,136 @@
+"""Hear of a provider's spans directly, before any of its processors.
+
+A processor is told too little. By `on_start` the SDK has cut the attributes given at the start, nobody is
+told of events, and layers in front of a processor may delay spans or replace them with copies. So two methods
+of the SDK's `Span` are wrapped, once, and a span whose provider has freshspan reports to a `Listener`.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cache, wraps
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor
+
+from freshspan.engine.places import is_mark
+from freshspan.engine.problems import Problems
+from freshspan.sdk.limits import SDK_LIMIT, Exemption
+from freshspan.sdk.parts import parts_behind
+from freshspan.sdk.pipeline import Pipeline
+from freshspan.sdk.tracker import Tracker
+
+#: Given a provider's root processor and all that is behind it, the pipelines that `instrument` adds.
+Instrumenter = Callable[[SpanProcessor, list[object]], Iterable[Pipeline]]
+
+_instrumenter: Instrumenter | None = None
+#: Rises whenever the pipelines of any provider may have changed.
+_version = 0
+_problems = Problems()
+
+
+class Listener:
+    """Stands between a provider's spans and its root processor, which calls those that were added."""
+
+    def __init__(self, root: SpanProcessor) -> None:
+        self.root = root
+        self.trackers: tuple[Tracker, ...] = ()
+        self.exemption: Exemption | None = None
+        #: Parts that spans have reached, which `parts_behind` may be unable to find.
+        self.adopted: tuple[object, ...] = ()
+        #: What the trackers were found from.
+        self.added: object = ()
+        self.version = -1
+
+    def __getattr__(self, name: str) -> Any:
+        # Kept, because the SDK asks for `_on_ending` on every span.
+        return vars(self).setdefault(name, getattr(vars(self)["root"], name))
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        for tracker in self.trackers:
+            tracker.on_start(span)
+        self.root.on_start(span, parent_context=parent_context)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        for tracker in self.trackers:
+            tracker.on_end(span)
+        self.root.on_end(span)
+
+    def find_pipelines(self) -> None:
+        # Set first, since a warning may be logged below, and a log handler may start a span.
+        self.added, self.version = vars(self.root).get("_span_processors"), _version
+        try:
+            parts = parts_behind((self.root, *self.adopted))
+            pipelines = [part for part in parts if type(part) is Pipeline and part.has_processor]
+            pipelines += _instrumenter(self.root, parts) if _instrumenter else ()
+            self.exemption = Exemption() if any(each.options.lift_limits for each in pipelines) else None
+            self.trackers = tuple(dict.fromkeys(each.tracker for each in pipelines))
+        except Exception as error:
+            _problems.unexpected("a provider's spans are not followed", error)
+
+
+def listener_of(root: Any) -> Listener | None:
+    """The listener for a provider's root processor, brought up to date."""
+    if (held := getattr(root, "__dict__", None)) is None:
+        return None
+    listener: Listener = held.get("_freshspan") or held.setdefault("_freshspan", Listener(root))
+    if listener.added is not held.get("_span_processors") or listener.version != _version:
+        listener.find_pipelines()
+    return listener
+
+
+def adopt(span: Any, part: object) -> None:
+    """Note that a starting span has reached a pipeline or a stock processor, by whatever way."""
+    current = getattr(span, "_span_processor", None)
+    listener = current if type(current) is Listener else listener_of(current)
+    if listener is None or part in listener.adopted:
+        return
+    known = listener.trackers
+    listener.adopted += (part,)
+    listener.find_pipelines()
+    for tracker in listener.trackers:
+        if tracker not in known:
+            span._span_processor = listener
+            tracker.on_start(span)
+    if listener.exemption:
+        listener.exemption.on_start(span)
+
+
+def set_instrumenter(instrumenter: Instrumenter | None) -> None:
+    """Each provider is looked at again when its next span starts."""
+    global _instrumenter, _version
+    _instrumenter, _version = instrumenter, _version + 1
+
+
+@cache
+def install() -> None:
+    """The wrappers stay for good. They change nothing for a provider without freshspan."""
+    span_class: Any = Span
+    sdk_init, sdk_add_event = span_class.__init__, span_class._add_event
+
+    @wraps(sdk_init)
+    def init(span: Span, *args: Any, **kwargs: Any) -> None:
+        listener = listener_of(kwargs.get("span_processor"))
+        if listener is None or not listener.trackers:
+            return sdk_init(span, *args, **kwargs)  # type: ignore[no-any-return]
+        kwargs["span_processor"], exemption = listener, listener.exemption
+        may_be_cut = exemption and len(kwargs.get("attributes") or ()) > SDK_LIMIT
+        withheld = kwargs.pop("attributes") if may_be_cut else None
+        sdk_init(span, *args, **kwargs)
+        if exemption:
+            exemption.on_start(span)
+        if withheld:
+            span.set_attributes(withheld)
+        return None
+
+    @wraps(sdk_add_event)
+    def add_event(span: Any, event: Event) -> None:
+        listener = span._span_processor
+        if type(listener) is Listener and span.is_recording():
+            if exemption := listener.exemption:
+                with span._lock:
+                    exemption.before_event(span, event)
+            for tracker in listener.trackers if is_mark(event.name) else ():
+                tracker.on_mark(span, event)
+        sdk_add_event(span, event)
+
+    span_class.__init__, span_class._add_event = init, add_event

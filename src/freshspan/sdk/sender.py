@@ -1,0 +1,130 @@
+"""Send a batch's requests through an exporter, and make nobody wait much longer than one request would."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from freshspan.engine import Batch, Options
+from freshspan.engine.problems import Problems
+from freshspan.engine.request_limit import SLOW_SECONDS, RequestLimit, Search
+from freshspan.engine.store import Clock
+from freshspan.sdk import private
+from freshspan.spans import Span
+
+Convert = Callable[[Span], ReadableSpan]
+
+#: After a slow failure, how long to wait for the next answer: a share of the failure's time, and at least.
+_GRACE_SHARE, _GRACE_SECONDS = 0.15, 0.25
+#: The OTLP exporter drops a request over 64 MiB.
+_EXPORTERS_MAX_BYTES = 64_000_000
+
+
+class _Delivery:
+    """One batch on its way."""
+
+    def __init__(self, batch: Batch, search: Search, convert: Convert) -> None:
+        self.batch, self.search, self.convert = batch, search, convert
+        self.failed = False
+        #: Set when a request is delivered or the batch is over, and cleared after a slow failure.
+        self.answered = threading.Event()
+        self.thread: threading.Thread | None = None
+
+
+class Sender:
+    def __init__(self, exporter: SpanExporter, options: Options, problems: Problems, clock: Clock) -> None:
+        self._exporter, self._problems, self._clock = exporter, problems, clock
+        self._max_bytes, self._limit = options.max_request_bytes, RequestLimit(clock)
+        #: Whether the last request that was delivered took long.
+        self._is_slow = False
+        #: The last batch that was left to go on in the background.
+        self._background: _Delivery | None = None
+
+    def send(self, batch: Batch, convert: Convert) -> bool:
+        """Whether all of the batch was delivered."""
+        self.wait()
+        delivery = _Delivery(batch, self._limit.search(self._max_bytes), convert)
+        self._run(delivery)
+        return not delivery.failed
+
+    def wait(self) -> None:
+        """Wait for a batch in the background, unless its backend has still not answered."""
+        while (delivery := self._background) and delivery.thread and delivery.answered.is_set():
+            self._background = None
+            delivery.thread.join()
+
+    def _run(self, delivery: _Delivery) -> None:
+        batch, search, seconds_lost = delivery.batch, delivery.search, 0.0
+        while not search.is_over and len(batch):
+            if seconds_lost >= SLOW_SECONDS:
+                self._go_on_in_background(delivery, max(seconds_lost * _GRACE_SHARE, _GRACE_SECONDS))
+                return
+            search.max_bytes = self._largest_request()
+            if (request := batch.next_request(search.next_size())) is None:
+                break
+            spans, began = list(map(delivery.convert, request.spans)), self._clock()
+            is_delivered, seconds = self._export(spans), self._clock() - began
+            seconds_lost = 0 if is_delivered else seconds_lost + seconds
+            if is_delivered:
+                batch.delivered()
+                search.delivered(request.size)
+                self._is_slow = seconds >= SLOW_SECONDS
+                delivery.answered.set()
+            elif search.should_retry(request.size, seconds, may_be_chance=True) or search.is_over:
+                batch.try_again()
+            else:
+                batch.failed()
+                delivery.failed = True
+        if search.is_over:
+            delivery.failed = True
+            self._problems.warn("the exporter kept failing, so the rest of a batch was dropped")
+        if self._limit.is_confirmed:
+            self._problems.warn(
+                "the backend seems to refuse large requests, so their spans go again in smaller ones; "
+                "set max_request_bytes to its limit to avoid that"
+            )
+        delivery.answered.set()
+
+    def _go_on_in_background(self, delivery: _Delivery, grace: float) -> None:
+        """A hung backend and gRPC's size limit both fail slowly, and only another request tells them apart.
+
+        A request cannot be cut short, so another thread sends it, and this one waits only if it is answered.
+        """
+        delivery.answered.clear()
+        # The context holds the SDK's flag that keeps the exporter's own requests from being traced.
+        run = contextvars.copy_context().run
+        thread = threading.Thread(target=run, args=(self._run, delivery), name="freshspan-retry", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            # The interpreter is exiting.
+            delivery.failed = True
+            return
+        delivery.thread = thread
+        if delivery.answered.wait(grace):
+            thread.join()
+        else:
+            self._background, delivery.failed = delivery, True
+
+    def _largest_request(self) -> int:
+        """The stock processor waits once for a slow backend, however large the batch.
+
+        Waiting several times would overflow a queue that is backing up, so the default size then gives way.
+        """
+        is_default = self._max_bytes == Options().max_request_bytes
+        if self._is_slow and is_default and private.queue_is_backing_up():
+            return _EXPORTERS_MAX_BYTES
+        return self._max_bytes
+
+    def _export(self, spans: list[ReadableSpan]) -> bool:
+        name = type(self._exporter).__name__
+        try:
+            result = self._exporter.export(spans)
+        except Exception as error:
+            self._problems.warn(f"{name}.export raised {type(error).__name__}")
+            return False
+        if not isinstance(result, SpanExportResult):
+            self._problems.warn(f"{name}.export must return SpanExportResult.SUCCESS, or nothing is left out")
+        return result is SpanExportResult.SUCCESS
