@@ -25,7 +25,8 @@ def report(tmp_path):
 def test_stock_traces_show_each_window_and_name_the_unit(report):
     output = report(conversation(CHAT))
     assert output.startswith("12 spans, 12 model calls\n\nSize (OTLP protobuf bytes, uncompressed)\n  now ")
-    assert re.findall(r"^  (\w+) +[\d.]+ kB +[\d.]+x smaller", output, re.M) == ["turn", "delta", "lossy"]
+    rows = ["turn", "delta", "lossy", "turn", "delta"]  # The last two have catch-ups.
+    assert re.findall(r"^  (\w+) +[\d.]+ kB +[\d.]+x smaller", output, re.M) == rows
     assert "input.value on model calls" in output
 
 
@@ -48,7 +49,7 @@ def test_json_holds_the_same_figures(report):
     assert found["unit"].startswith("OTLP protobuf bytes")
     assert found["bytes"] > 3 * found["stock"]["windows"]["turn"]
     assert (found["bounded"], found["waste"]["prompt_tokens"]) == (None, None)
-    assert [advice["code"] for advice in found["advice"]] == ["no_session"]
+    assert found["stock"]["calls_without_session"] == 12
 
 
 def test_flags_change_the_forecast(report):

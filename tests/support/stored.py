@@ -11,10 +11,9 @@ from freshspan.otlp.json_spans import encode_span
 from freshspan.report.advice import advise
 from freshspan.report.bounding import bound_spool
 from freshspan.report.spool import open_spool
-from freshspan.report.survey import survey
-from freshspan.sdk.spans import readable
+from freshspan.report.survey import Survey
 from freshspan.sources.otlp_json import write_spans
-from freshspan.sources.sdk_spans import stored
+from freshspan.sources.sdk_spans import readable, stored
 from support.chat import llm_attributes
 
 SECOND = 10**9
@@ -52,16 +51,17 @@ def conversation(histories, start=1, *, parent=None, session="s", tools=(), extr
 def bounded(spans, **options):
     with open_spool() as spool:
         for each in spans:
-            spool.add(each)
+            spool.add(stored(each))
         bound_spool(spool, Options(**options), lambda done: None)
         return list(map(readable, spool.in_order_of_arrival()))
 
 
 def reported(spans):
     with open_spool() as spool:
+        survey = Survey(spool, Options())
         for each in spans:
-            spool.add(each)
-        report = survey(spool, Options(), lambda done: None)
+            survey.add(stored(each))
+        report = survey.run(lambda done: None)
     report.advice = advise(report)
     return report
 

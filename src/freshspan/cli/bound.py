@@ -9,13 +9,13 @@ from freshspan.cli.arguments import reads_spans
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, open_output
 from freshspan.cli.progress import progress
-from freshspan.cli.replaying import spooled, takes_options
+from freshspan.cli.replaying import takes_options
 from freshspan.engine.options import Options, Window
+from freshspan.otlp.json_spans import write_lines
 from freshspan.prompts.wording import counted, saving, size
 from freshspan.report.bounding import Outcome, bound_spool
 from freshspan.report.replay import collected_warnings
-from freshspan.report.spool import Spool
-from freshspan.sources.otlp_json import write_spans
+from freshspan.report.spool import Spool, open_spool
 from freshspan.spans import Span
 
 
@@ -38,10 +38,12 @@ def bound(inputs: Inputs, output: str, options: Options) -> None:
     The spans may be in any order and in several files. They come out in the order given, and
     `freshspan restore` turns them back into the input.
     """
-    with open_output(output, inputs.paths) as stream, spooled(inputs) as spool:
+    with open_output(output, inputs.paths) as stream, open_spool() as spool:
+        for span in inputs:
+            spool.add(span)
         with collected_warnings() as warnings, progress("Bounding", spool.distinct) as on_progress:
             outcome = bound_spool(spool, options, on_progress)
-        write_spans(_with_progress(spool), stream)
+        write_lines(_with_progress(spool), stream)
     if options.window == "lossy" and outcome.bounded:
         warnings.append("the lossy window drops messages for good; keep the input if you may need them")
     for warning in warnings:

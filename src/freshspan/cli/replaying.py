@@ -1,16 +1,12 @@
-"""What `bound` and `report` share: the processor's options, and a spool of the input."""
+"""What `bound` and `report` share: the processor's options as flags."""
 
 import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, get_args
 
 import click
 
 from freshspan.cli.arguments import Command
-from freshspan.cli.inputs import Inputs
 from freshspan.engine.options import Options, ShareWithin
-from freshspan.report.spool import Spool, open_spool
 
 _OPTIONS = (
     click.option(
@@ -44,11 +40,3 @@ def takes_options(command: Command) -> Command:
     for option in reversed(_OPTIONS):
         run = option(run)
     return run
-
-
-@contextmanager
-def spooled(inputs: Inputs) -> Iterator[Spool]:
-    with open_spool() as spool:
-        for span in inputs:
-            spool.add(span, inputs.is_selected(span))
-        yield spool

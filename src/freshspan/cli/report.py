@@ -9,11 +9,12 @@ from freshspan.cli.arguments import reads_spans
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, safe
 from freshspan.cli.progress import progress
-from freshspan.cli.replaying import spooled, takes_options
+from freshspan.cli.replaying import takes_options
 from freshspan.engine.options import Options
 from freshspan.report.advice import advise
 from freshspan.report.replay import collected_warnings
-from freshspan.report.survey import survey
+from freshspan.report.spool import open_spool
+from freshspan.report.survey import Survey
 from freshspan.report.text import report_lines
 
 
@@ -27,12 +28,12 @@ def report(inputs: Inputs, options: Options, as_json: bool) -> None:
     On stock traces it gives the size under each window. On bounded ones it gives the actual saving, and
     how many spans can be restored. The report quotes short excerpts of messages.
     """
-    with (
-        spooled(inputs) as spool,
-        collected_warnings() as warnings,
-        progress("Measuring", 2 * spool.distinct) as on_progress,
-    ):
-        findings = survey(spool, options, on_progress)
+    with open_spool() as spool, collected_warnings() as warnings:
+        survey = Survey(spool, options)
+        for span in inputs:
+            survey.add(span, inputs.is_selected(span))
+        with progress("Measuring", 2 * spool.distinct) as on_progress:
+            findings = survey.run(on_progress)
     findings.advice, findings.warnings = advise(findings), warnings
     if as_json:
         click.echo(json.dumps(asdict(findings), indent=2))

@@ -1,1 +1,1 @@
-"""Replay stored spans through the live code: to bound them, and to say where their bytes go."""
+"""Play stored spans to the engine: to bound them, and to say where their bytes go."""

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from freshspan.prompts.wording import counted, saving
-from freshspan.report.breaks import PREAMBLE
 from freshspan.report.findings import Advice, Bounded, Report, Stock, Waste
 
 #: The share of the bytes from which one cause is said to dominate.
 _DOMINANT = 0.35
 #: How much smaller the spans must get for a change to be worth making.
-_WORTHWHILE = 1.25
+_WORTHWHILE, _WORTH_A_SESSION = 1.25, 1.1
+#: Text with no long repeats compresses less than this.
+_REPETITIVE = 5
 #: The share of the prompts' bytes below which waste is listed, but not worth changing a loop for.
 _NOTABLE = 0.02
 #: Fewer breaks of one kind than this are incidents, such as one call for a summary.
@@ -17,11 +18,11 @@ _HABIT = 3
 
 
 def advise(report: Report) -> list[Advice]:
-    advice: list[Advice] = []
-    if report.stock:
-        advice += _on_stock(report, report.stock)
+    advice = [*_on_gains(report)]
     if report.bounded:
-        advice += _on_bounded(report, report.bounded)
+        advice += _on_gaps(report.bounded)
+    elif report.stock and report.spans:
+        advice += _on_little_gain(report, report.stock)
     if report.cut_spans:
         text = (
             "What the SDK's limit cut cannot be restored. FreshnessSpanProcessor lifts that limit, unless an "
@@ -31,60 +32,58 @@ def advise(report: Report) -> list[Advice]:
     return [*advice, *_on_waste(report.waste)]
 
 
-def _on_stock(report: Report, stock: Stock) -> Iterator[Advice]:
-    turn, delta = stock.windows["turn"], stock.windows["delta"]
-    if not stock.calls_with_history:
-        if report.model_calls:
-            text = "No model call holds a list of messages. Check that your instrumentor records content."
-            yield Advice("no_messages", text)
-        elif report.spans:
-            yield Advice("no_calls", "No span is a model call in the OpenInference or GenAI conventions.")
-        return
-    if stock.calls_without_session and stock.calls_with_history > 1:
+def _on_gains(report: Report) -> Iterator[Advice]:
+    """Changes that were tried on these spans, with catch-ups, and made them smaller."""
+    stock, turn, delta = report.stock, report.live_windows["turn"], report.live_windows["delta"]
+    if stock and stock.live_with_sessions and turn >= stock.live_with_sessions * _WORTH_A_SESSION:
         text = f"{stock.calls_without_session:,} of {stock.calls_with_history:,} calls have no session id. "
-        if stock.restarts_without_session:
-            text += (
-                f"{stock.restarts_without_session:,} of them would be exported whole in mid-conversation. "
-            )
+        if restarts := stock.restarts_without_session:
+            text += f"{restarts:,} of them would be exported whole in mid-conversation. "
         text += (
-            "Set session.id (OpenInference's using_session, or freshspan.agent(session_id=...)), so that a "
-            "conversation stays bounded from one agent span to the next, and users stay apart."
+            f"With one for each conversation, turn is {saving(turn, stock.live_with_sessions)}. Set "
+            "session.id (OpenInference's using_session, or freshspan.agent(session_id=...))."
         )
         yield Advice("no_session", text)
-    if turn >= delta * _WORTHWHILE:
-        gain = f'window="delta" is {saving(turn, delta)} than turn, and restores exactly too.'
-        if (share := report.instruction_and_tool_bytes / turn) >= _DOMINANT:
-            yield Advice("use_delta", f"Instructions and tools are {share:.0%} of what turn leaves. {gain}")
-        elif turn >= 2 * delta:
-            yield Advice("long_turns", f"Under turn, each call repeats the steps of its turn so far. {gain}")
-    if report.bytes < min(turn, delta) * _WORTHWHILE and not report.bounded:
-        largest = report.largest_attributes[0]
-        cause = (
-            f"{stock.fresh_calls:,} of {stock.calls_with_history:,} calls repeat no earlier call's history"
-            if 2 * stock.fresh_calls > stock.calls_with_history
-            else f"few of their bytes are repeats. The largest part is {largest.name} on {largest.on}"
-        )
-        yield Advice("little_to_save", f"freshspan would save little on these spans: {cause}.")
+    now = turn if stock else min(turn, report.bytes)
+    if not delta or now < delta * _WORTHWHILE:
+        return
+    gain = f'window="delta" is {saving(now, delta)} than turn live, and restores exactly too.'
+    if (share := report.instruction_and_tool_bytes / report.remaining_bytes) >= _DOMINANT:
+        yield Advice("use_delta", f"Instructions and tools are {share:.0%} of what turn leaves. {gain}")
+    elif now >= 2 * delta:
+        yield Advice("long_turns", f"turn repeats what makes each span readable alone. {gain}")
 
 
-def _on_bounded(report: Report, bounded: Bounded) -> Iterator[Advice]:
+def _on_little_gain(report: Report, stock: Stock) -> Iterator[Advice]:
+    live = report.live_windows
+    if not report.model_calls:
+        yield Advice("no_calls", "No span is a model call in a convention that freshspan knows.")
+    elif report.hidden_calls == report.model_calls:
+        text = "No model call holds a prompt that freshspan can read. Is content capture turned on?"
+        yield Advice("no_messages", text)
+    elif report.bytes < _WORTHWHILE * min(
+        live["turn"], live["delta"], stock.live_with_sessions or report.bytes
+    ):
+        text = "freshspan would save little on these spans."
+        if 2 * stock.fresh_calls > stock.calls_with_history:
+            text += (
+                f" {stock.fresh_calls:,} of {stock.calls_with_history:,} calls continue no earlier history."
+            )
+        if report.compression and report.compression >= _REPETITIVE:
+            text += f" Their text does repeat: zstd shrinks it {report.compression:g}x."
+        yield Advice("little_to_save", text)
+
+
+def _on_gaps(bounded: Bounded) -> Iterator[Advice]:
     if lacking := bounded.spans - bounded.restorable - bounded.lossy:
         text = (
-            f"{counted(lacking, 'span')} cannot be restored from these spans alone. Add the earlier traces "
+            f"{counted(lacking, 'span')} cannot be restored from these spans alone. Add the other traces "
             'of the same sessions. If sampling or retention removes whole traces, set share_within="trace".'
         )
         yield Advice("missing_spans", text)
     if bounded.lossy:
         text = f'{counted(bounded.lossy, "span")} lost messages to window="lossy". The default loses none.'
         yield Advice("lossy", text)
-    # Instructions that change on every call are on every span under any window.
-    changes = sum(c.calls for c in report.waste.cache_breaks if c.role in PREAMBLE)
-    share = report.instruction_and_tool_bytes / report.bytes
-    if not report.stock and share >= _DOMINANT and 4 * changes < report.waste.calls:
-        text = (
-            f'Instructions and tools are {share:.0%} of these bytes. window="delta" exports them only once.'
-        )
-        yield Advice("use_delta", text)
 
 
 def _on_waste(waste: Waste) -> Iterator[Advice]:

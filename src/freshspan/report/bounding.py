@@ -1,12 +1,12 @@
 """Bound stored spans."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from freshspan.engine.options import Options
-from freshspan.layout.attributes import FRESHNESS
-from freshspan.report.replay import replay
+from freshspan.engine import Options
+from freshspan.report.replay import Replay
 from freshspan.report.spool import Spool
+from freshspan.restoring import is_bounded
 from freshspan.spans.sizes import span_size
 
 
@@ -22,17 +22,17 @@ class Outcome:
 
 
 def bound_spool(spool: Spool, options: Options, on_progress: Callable[[int], None]) -> Outcome:
-    """Replace each span of the spool by what the live processor would have exported for it."""
+    """Replace each span of the spool by its bounded form. A file loses no request, so nothing is resent."""
     outcome = Outcome()
-    for played in replay(spool, [options]):
-        (exported,), size = played.exported, span_size(played.span)
+    for number, span, _, (exported,) in Replay(spool, [replace(options, resend=False)]).play(spool.span):
+        size = span_size(span)
         outcome.spans += 1
         outcome.bytes_before += size
-        if exported[-1] is played.span:
-            outcome.already_bounded += FRESHNESS in played.span.attributes
+        if exported[-1] is span:
+            outcome.already_bounded += is_bounded(span)
             outcome.bytes_after += size
         else:
-            spool.replace(played.entry.id, exported)
+            spool.replace(number, exported)
             outcome.bounded += 1
             outcome.bytes_after += sum(map(span_size, exported))
         on_progress(outcome.spans)

@@ -5,10 +5,13 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
-from operator import ne
+from operator import attrgetter, ne
 from typing import Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
-from freshspan.prompts import Media, Message, Part, Prompt, Text, ToolCall
+from freshspan.prompts.calls import Call
+from freshspan.prompts.model import Media, Message, Part, Text, Tool, ToolCall
+from freshspan.prompts.threads import Thread
 from freshspan.prompts.values import as_json
 from freshspan.prompts.wording import excerpt
 
@@ -18,9 +21,8 @@ Change = Literal["changed", "removed", "inserted"]
 #: call or a parallel branch does not make the next call look like a break.
 _CACHED_PROMPTS = 16
 _EXAMPLES = 5
-_TOOLS = "tools"
-#: The roles of what opens every prompt.
-PREAMBLE = (_TOOLS, "system", "developer")
+#: Nanoseconds. After so long a pause a prompt is taken to have left the cache anyway.
+_CACHE_LIFETIME = 3600 * 10**9
 
 
 @dataclass(slots=True)
@@ -53,6 +55,7 @@ class Cause:
 
 class _Sent(NamedTuple):
     span_id: str
+    time: int
     #: Only prompts of one model share a cache, and only those of one form can be compared.
     kind: object
     #: Tools, instructions and history, in the order in which providers cache them.
@@ -65,18 +68,20 @@ class _Sent(NamedTuple):
 class Breaks:
     def __init__(self) -> None:
         self._causes: dict[tuple[str, Change, bool], Cause] = {}
-        self._recent: deque[_Sent] = deque(maxlen=_CACHED_PROMPTS)
-        self._held: dict[int, Message] = {}
+        self._recent: WeakKeyDictionary[Thread, deque[_Sent]] = WeakKeyDictionary()
+        self._swept_at = 0
+        self._tools: tuple[Sequence[Tool], Message] = ((), _tools_as_message(()))
 
-    def begin_conversation(self) -> None:
-        self._recent.clear()
-        self._held.clear()
-
-    def add(self, prompt: Prompt, span_id: str) -> None:
-        sent = self._sent(prompt, span_id)
-        earlier = [each for each in self._recent if each.kind == sent.kind]
-        self._recent.appendleft(sent)
-        if not earlier:
+    def add(self, call: Call, thread: Thread, latest_mark: float) -> None:
+        prompt, span_id, now = call.prompt, call.span_id, call.span.start_time
+        if now > self._swept_at + _CACHE_LIFETIME:
+            live = {key: sent for key, sent in self._recent.items() if sent[0].time > now - _CACHE_LIFETIME}
+            self._recent, self._swept_at = WeakKeyDictionary(live), now
+        sent, recent = self._sent(call), self._recent.setdefault(thread, deque(maxlen=_CACHED_PROMPTS))
+        since = max(latest_mark, now - _CACHE_LIFETIME)
+        earlier = [each for each in recent if each.kind == sent.kind and each.time >= since]
+        recent.appendleft(sent)
+        if not earlier or sent.keys[: len(earlier[0].keys)] == earlier[0].keys:
             return
         at, previous = max(((_shared(each.keys, sent.keys), each) for each in earlier), key=lambda p: p[0])
         if at in (len(previous.keys), len(sent.keys)):
@@ -104,17 +109,23 @@ class Breaks:
         causes = [cause for key, cause in self._causes.items() if key[2] == at_end]
         return sorted(causes, key=lambda c: (-c.resent_bytes, -c.calls, c.role, c.change))
 
-    def _sent(self, prompt: Prompt, span_id: str) -> _Sent:
-        names = ", ".join(tool.name for tool in prompt.tools)
-        tools = [(tool.name, tool.description, tool.parameters) for tool in prompt.tools]
-        text = f"{names}: {json.dumps(tools, ensure_ascii=False, default=as_json)}" if tools else "(no tools)"
-        lead = [Message(_TOOLS, (Text(text),), size=sum(t.size for t in prompt.tools)), *prompt.instructions]
+    def _sent(self, call: Call) -> _Sent:
+        prompt = call.prompt
+        if prompt.tools is not self._tools[0]:
+            self._tools = prompt.tools, _tools_as_message(prompt.tools)
+        lead = [self._tools[1], *prompt.instructions]
         items = [*lead, *prompt.messages]
-        keys = list(map(hash, items))
-        # Recent prompts share nearly all their messages, so each is held once.
-        self._held = {key: self._held.get(key, item) for key, item in zip(keys, items, strict=True)}
-        held = list(map(self._held.__getitem__, keys))
-        return _Sent(span_id, (prompt.model, prompt.address), held, keys, len(lead))
+        keys = list(map(attrgetter("digest"), items))
+        return _Sent(
+            call.span_id, call.span.start_time, (prompt.model, prompt.address), items, keys, len(lead)
+        )
+
+
+def _tools_as_message(tools: Sequence[Tool]) -> Message:
+    names = ", ".join(tool.name for tool in tools)
+    fields = [(tool.name, tool.description, tool.parameters) for tool in tools]
+    text = f"{names}: {json.dumps(fields, ensure_ascii=False, default=as_json)}" if tools else "(no tools)"
+    return Message("tools", (Text(text),), size=sum(tool.size for tool in tools))
 
 
 def add_tokens(total: int | None, more: int | None) -> int | None:

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
+from itertools import chain
 from operator import attrgetter
 
-from freshspan.prompts import Media, Message, Text, ToolResult
+from freshspan.prompts.model import Media, Message, Text, ToolResult, once_per_message
 from freshspan.prompts.wording import excerpt
 from freshspan.spans.sizes import utf8_size
 
@@ -15,6 +16,9 @@ from freshspan.spans.sizes import utf8_size
 _LEAST_ADDED, _LEAST_TYPED, _LEAST_ANSWERED = 16, 100, 200
 #: Beyond this many different texts, the smaller half is forgotten. Totals stay exact.
 _MAX_TEXTS = 20_000
+
+#: A role and a text.
+_Piece = tuple[str, str]
 
 
 @dataclass(slots=True)
@@ -59,21 +63,29 @@ class Copies:
         return nlargest(count, self._by_text.values(), attrgetter("resent_bytes", "excerpt"))
 
 
-def _pieces(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
-    """Role and text of each part that would be waste if repeated. Loops also add reminders as parts."""
-    roles = ["assistant", *(message.role for message in messages), "assistant"]
-    for before, message, after in zip(roles, messages, roles[2:], strict=False):
-        role = "user" if message.role == "tool" else message.role
-        # A user who speaks alone between two replies is probably a person. A loop adds to what is there.
-        is_alone = message.role == "user" and len(message.parts) == 1
-        is_typed = is_alone and before not in ("user", "tool") and after != "user"
-        least = _LEAST_ANSWERED if role == "assistant" else _LEAST_TYPED if is_typed else _LEAST_ADDED
-        for part in message.parts:
-            if isinstance(part, Text) and utf8_size(part.text) >= least:
-                yield role, part.text
-            elif isinstance(part, ToolResult) and utf8_size(part.text) >= _LEAST_ANSWERED:
-                yield "tool", part.text
-            elif (
-                isinstance(part, Media) and part.url.startswith("data:") and len(part.url) >= _LEAST_ANSWERED
-            ):
-                yield role, part.url
+def _pieces(messages: Sequence[Message]) -> Iterator[_Piece]:
+    """Each part that would be waste if repeated. Loops also add reminders as parts."""
+    roles = ["assistant", *map(attrgetter("role"), messages), "assistant"]
+    # A user who speaks alone between two replies is probably a person. A loop adds to what is there.
+    return chain.from_iterable(
+        pieces[before != "user" and before != "tool" and after != "user"]
+        for before, pieces, after in zip(roles, map(_pieces_of, messages), roles[2:], strict=False)
+    )
+
+
+@once_per_message
+def _pieces_of(message: Message) -> tuple[list[_Piece], list[_Piece]]:
+    """Its pieces where it stands beside another user message or a result, and where it stands alone."""
+    role = "user" if message.role == "tool" else message.role
+    pieces = []
+    for part in message.parts:
+        if isinstance(part, Text):
+            if utf8_size(part.text) >= (_LEAST_ANSWERED if role == "assistant" else _LEAST_ADDED):
+                pieces.append((role, part.text))
+        elif isinstance(part, ToolResult) and utf8_size(part.text) >= _LEAST_ANSWERED:
+            pieces.append(("tool", part.text))
+        elif isinstance(part, Media) and part.url.startswith("data:") and len(part.url) >= _LEAST_ANSWERED:
+            pieces.append((role, part.url))
+    if message.role == "user" and len(message.parts) == 1:
+        return pieces, [piece for piece in pieces if utf8_size(piece[1]) >= _LEAST_TYPED]
+    return pieces, pieces

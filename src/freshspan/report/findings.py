@@ -10,13 +10,15 @@ from freshspan.report.copies import Copy
 class Stock:
     """What bounding would do. Sizes are of all the spans, and counts of those that are not yet bounded."""
 
-    #: Bytes under each window.
-    windows: dict[str, int]
+    #: Bytes under each window, as `bound` would write them.
+    windows: dict[str, int] = field(default_factory=dict)
     calls_with_history: int = 0
     calls_without_session: int = 0
     #: Calls with no session that would be exported whole although earlier replies are in their prompt.
     restarts_without_session: int = 0
     fresh_calls: int = 0
+    #: Live bytes under `turn` if each conversation had a session id. None if that could change nothing.
+    live_with_sessions: int | None = None
 
 
 @dataclass
@@ -39,6 +41,13 @@ class Attribute:
     name: str
     #: Which spans it is on.
     on: str
+    bytes: int
+
+
+@dataclass
+class SpanName:
+    name: str
+    largest_attribute: str
     bytes: int
 
 
@@ -70,6 +79,8 @@ class Report:
     unit: str = "OTLP protobuf bytes, uncompressed"
     spans: int = 0
     model_calls: int = 0
+    #: Those of them that hold no prompt.
+    hidden_calls: int = 0
     #: Further copies of a span, which are in no other figure.
     duplicates: int = 0
     bytes: int = 0
@@ -77,10 +88,21 @@ class Report:
     cut_spans: int = 0
     stock: Stock | None = None
     bounded: Bounded | None = None
+    #: Bytes under each window with catch-ups, when each span goes in a request of its own.
+    live_windows: dict[str, int] = field(default_factory=dict)
+    #: How many spans the forecasts were measured on. `stock.windows["turn"]` is always measured on all.
+    sampled_spans: int = 0
     #: What remains under the `turn` window, or on the span as it is if that is already bounded.
     largest_attributes: list[Attribute] = field(default_factory=list)
+    largest_spans: list[SpanName] = field(default_factory=list)
+    #: How many times zstd shrinks the long values that remain. None if there are none.
+    compression: float | None = None
     #: Of what remains, the instructions and tools on stale calls.
     instruction_and_tool_bytes: int = 0
     waste: Waste = field(default_factory=Waste)
     advice: list[Advice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def remaining_bytes(self) -> int:
+        return self.stock.windows["turn"] if self.stock else self.bytes

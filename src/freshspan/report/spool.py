@@ -1,63 +1,40 @@
-"""Spans on disk, in temporary files, so that any number of them can be visited in any order."""
+"""Stored spans in temporary files, so that any number of them can be visited in any order."""
 
-import io
 import os
 import pickle
 import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import groupby
-from operator import itemgetter
-from typing import IO, Any, NamedTuple
+from functools import lru_cache
+from typing import IO, Any
 
-from opentelemetry.attributes import BoundedAttributes
-from opentelemetry.sdk.util import BoundedList
-from xxhash import xxh3_128_digest
+from msgspec.structs import replace
 
 from freshspan.engine.places import is_mark
-from freshspan.sdk import private
-from freshspan.sdk.spans import view
-from freshspan.sources.errors import SourceError
+from freshspan.sources.errors import no_room
 from freshspan.spans import Span
 
+# A span's number is its offset in the file. Ids are text, because SQLite's integers are too short.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
--- A span's id is its offset in the file of spans.
 CREATE TABLE spans (
-    id INTEGER PRIMARY KEY, digest BLOB UNIQUE, key BLOB, parent_key BLOB, parent INTEGER,
-    began INTEGER, ended INTEGER, has_marks INTEGER, is_selected INTEGER
+    number INTEGER PRIMARY KEY, trace TEXT, id TEXT, parent TEXT, began INT, ended INT, has_marks INT
 );
-CREATE TABLE arrivals (id INTEGER);
-CREATE TABLE replacements (id INTEGER PRIMARY KEY, stored_at INTEGER);
-CREATE TABLE members (name BLOB, id INTEGER);
+CREATE INDEX by_id ON spans (trace, id, began);
+CREATE TABLE arrivals (number INTEGER);
+CREATE TABLE replacements (number INTEGER PRIMARY KEY, stored_at INTEGER);
 """
-# Programs that seed `random` repeat ids, so of several parents the one that began last is meant.
-_LINK = """
-CREATE INDEX by_key ON spans (key, began);
-UPDATE spans SET parent = coalesce(
-    (SELECT id FROM spans p WHERE key = spans.parent_key AND began <= spans.began
-        ORDER BY began DESC LIMIT 1),
-    (SELECT id FROM spans p WHERE key = spans.parent_key ORDER BY began LIMIT 1)
-) WHERE parent_key IS NOT NULL;
-CREATE INDEX by_parent ON spans (parent);
-"""
+_NAMESAKES = "SELECT number FROM spans WHERE trace = ? AND id = ? AND began = ? ORDER BY number DESC LIMIT 8"
+_PARENTS = "SELECT number FROM spans WHERE trace = ?1 AND id IN (SELECT parent FROM spans WHERE trace = ?1)"
 _MOMENTS = """
-SELECT ended, id, 1 FROM spans UNION ALL SELECT min(began, ended), id, 0 FROM spans WHERE has_marks
+SELECT ended, number, 1 FROM spans UNION ALL SELECT min(began, ended), number, 0 FROM spans WHERE has_marks
 ORDER BY 1, 2, 3
 """
-_ENTRY = (
-    "SELECT id, parent, (SELECT count(*) FROM spans WHERE parent = ?1), is_selected FROM spans WHERE id = ?1"
+_ARRIVALS = (
+    "SELECT number, stored_at FROM arrivals LEFT JOIN replacements USING (number) ORDER BY arrivals.rowid"
 )
 _LATEST_TIME = 2**63 - 1
-
-
-class Entry(NamedTuple):
-    id: int
-    parent: int | None
-    children: int
-    #: False for a span that is here only so that others can be restored.
-    is_selected: bool
 
 
 @contextmanager
@@ -67,81 +44,71 @@ def open_spool() -> Iterator["Spool"]:
         try:
             yield Spool(file, index)
         except sqlite3.OperationalError as error:
-            raise _no_room(error) from None
+            raise no_room(error) from None
 
 
 class Spool:
-    """`add` every span, then `link`, then read. A span that arrives again is held once."""
+    """A span that arrives again is held once."""
 
     def __init__(self, file: IO[bytes], index: sqlite3.Connection) -> None:
         self._file, self._index = file, index
         index.executescript(_SCHEMA)
         self.distinct = self.duplicates = 0
+        self.has_marks = False
+        # Spans that shared an origin must share it again, and it is worth writing only once.
+        self._write_origin, self._read_origin = lru_cache(1024)(self._write), lru_cache(1024)(self._read)
 
-    def add(self, span: Span, is_selected: bool = True) -> None:
-        span = view(span)
-        data = _pickled(span)
-        digest = xxh3_128_digest(data)
-        if known := self._index.execute("SELECT id FROM spans WHERE digest = ?", (digest,)).fetchone():
-            self.duplicates += is_selected
+    def add(self, span: Span) -> int:
+        """Returns the number by which `span` gives it back."""
+        trace, id, began = f"{span.trace_id:x}", f"{span.span_id:x}", min(span.start_time, _LATEST_TIME)
+        for (number,) in self._index.execute(_NAMESAKES, (trace, id, began)).fetchall():
+            if _are_equal(span, self.span(number)):
+                self.duplicates += 1
+                break
         else:
             self.distinct += 1
-            known = (self._write(data),)
-            keys = _key(span.trace_id, span.span_id), _key(span.trace_id, span.parent_id)
-            times = min(span.start_time, _LATEST_TIME), min(span.end_time, _LATEST_TIME)
-            row = (
-                *known,
-                digest,
-                *keys,
-                *times,
-                any(is_mark(event.name) for event in span.events),
-                is_selected,
-            )
-            self._index.execute("INSERT INTO spans VALUES (?, ?, ?, ?, NULL, ?, ?, ?, ?)", row)
-        self._index.execute("INSERT INTO arrivals VALUES (?)", known)
+            number = self._write_span(span)
+            has_marks = any(is_mark(event.name) for event in span.events)
+            self.has_marks |= has_marks
+            row = number, trace, id, f"{span.parent_id:x}", began, min(span.end_time, _LATEST_TIME), has_marks
+            self._index.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        self._index.execute("INSERT INTO arrivals VALUES (?)", (number,))
+        return int(number)
 
-    def link(self) -> None:
-        self._index.executescript(_LINK)
-
-    def moments(self) -> Iterator[tuple[int, int, bool]]:
-        """Time, id and whether it is an end: for each span's end, and the start of each that has marks."""
-        return self._index.execute(_MOMENTS)
-
-    def entry(self, id: int) -> Entry:
-        return Entry(*self._index.execute(_ENTRY, (id,)).fetchone())
-
-    def span(self, id: int) -> Span:
-        span: Span = self._read(id)
+    def span(self, number: int) -> Span:
+        span: Span = self._read(number)
+        span.origin = self._read_origin(span.origin)
         return span
 
-    def replace(self, id: int, spans: list[Span]) -> None:
+    def parents_in(self, trace_id: int) -> Iterator[Span]:
+        """The spans of a trace that have children."""
+        return (self.span(number) for (number,) in self._index.execute(_PARENTS, (f"{trace_id:x}",)))
+
+    def moments(self) -> Iterator[tuple[int, int, bool]]:
+        """Time, number and whether it is an end: for each span's end, and the start of each with marks."""
+        return self._index.execute(_MOMENTS)
+
+    def replace(self, number: int, spans: list[Span]) -> None:
         """Have `in_order_of_arrival` give these in the place of a span."""
-        self._index.execute("INSERT INTO replacements VALUES (?, ?)", (id, self._write(_pickled(spans))))
+        stored_at = self._write(list(map(self._write_span, spans)))
+        self._index.execute("INSERT INTO replacements VALUES (?, ?)", (number, stored_at))
 
     def in_order_of_arrival(self) -> Iterator[Span]:
-        query = "SELECT id, stored_at FROM arrivals LEFT JOIN replacements USING (id) ORDER BY arrivals.rowid"
-        for id, stored_at in self._index.execute(query):
-            yield from [self.span(id)] if stored_at is None else self._read(stored_at)
+        for number, stored_at in self._index.execute(_ARRIVALS):
+            yield from map(self.span, [number] if stored_at is None else self._read(stored_at))
 
-    def join(self, name: str, id: int) -> None:
-        """Put a span in the group of this name."""
-        self._index.execute("INSERT INTO members VALUES (?, ?)", (name.encode(errors="replace"), id))
+    def _write_span(self, span: Span) -> int:
+        origin_at: Any = self._write_origin(span.origin)
+        return self._write(replace(span, origin=origin_at))
 
-    def groups(self) -> Iterator[list[int]]:
-        """The ids of each group, in the order in which its spans began."""
-        rows = self._index.execute(
-            "SELECT name, id FROM members JOIN spans USING (id) ORDER BY name, began, id"
-        )
-        return ([id for _, id in group] for _, group in groupby(rows, itemgetter(0)))
-
-    def _write(self, data: bytes) -> int:
-        offset = self._file.seek(0, os.SEEK_END)
+    def _write(self, value: object) -> int:
+        data, offset = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), self._file.seek(0, os.SEEK_END)
         rest = memoryview(len(data).to_bytes(8, "big") + data)
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
-            raise _no_room(error.strerror) from None
+            raise no_room(error.strerror) from None
         return offset
 
     def _read(self, offset: int) -> Any:
@@ -149,29 +116,5 @@ class Spool:
         return pickle.loads(self._file.read(int.from_bytes(self._file.read(8), "big")))
 
 
-def _no_room(cause: object) -> SourceError:
-    return SourceError(
-        f"cannot write a temporary file ({cause}); set TMPDIR to a place with room for the input"
-    )
-
-
-def _key(trace_id: int, span_id: int) -> bytes:
-    return (trace_id << 64 | span_id).to_bytes(24, "big")
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """The SDK's containers hold locks."""
-        if isinstance(value, BoundedAttributes):
-            return private.with_dropped_attributes, (dict(value), value.dropped)
-        if isinstance(value, BoundedList):
-            return private.with_dropped_items, (list(value), value.dropped)
-        return NotImplemented
-
-
-def _pickled(value: object) -> bytes:
-    pickler = _Pickler(buffer := io.BytesIO())
-    # With no memo, equal spans give equal bytes whichever of their strings are one object.
-    pickler.fast = True
-    pickler.dump(value)
-    return buffer.getvalue()
+def _are_equal(one: Span, other: Span) -> bool:
+    return one.origin.original == other.origin.original and one == replace(other, origin=one.origin)

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from freshspan.prompts.wording import counted, saving, size
+from freshspan.prompts.wording import counted, excerpt, saving, size
 from freshspan.report.breaks import Cause
 from freshspan.report.findings import Bounded, Report, Stock, Waste
 
@@ -13,7 +13,8 @@ _WINDOWS = {"turn": "the default", "delta": "only what is new", "lossy": "cannot
 
 def report_lines(report: Report) -> Iterator[str]:
     """The lines hold users' text as it is: make them safe before printing."""
-    yield f"{counted(report.spans, 'span')}, {counted(report.model_calls, 'model call')}"
+    hidden = f" ({report.hidden_calls:,} with no prompt)" if report.hidden_calls else ""
+    yield f"{counted(report.spans, 'span')}, {counted(report.model_calls, 'model call')}{hidden}"
     if report.duplicates:
         yield f"{counted(report.duplicates, 'duplicate span')} left out"
     if not report.spans:
@@ -25,8 +26,12 @@ def report_lines(report: Report) -> Iterator[str]:
         yield _row("now", report.bytes)
     if report.stock:
         yield from _windows(report, report.stock)
-    yield f"  {counted(report.cut_spans, 'span')} already cut at the SDK's limit (128 attributes by default)"
-    yield from _attributes(report)
+    if report.sampled_spans < report.spans:
+        which = "All forecasts but the first are" if report.stock else "Any gain under Advice is"
+        yield f"  {which} estimated from a sample of {counted(report.sampled_spans, 'span')}."
+    if report.cut_spans:
+        yield f"  {counted(report.cut_spans, 'span')} already cut at the SDK's limit (by default 128)"
+    yield from _remainder(report)
     if report.waste.calls or report.waste.skipped_calls:
         yield from _waste(report.waste)
     if report.advice:
@@ -42,6 +47,11 @@ def _row(label: str, count: int, remark: str = "") -> str:
 def _windows(report: Report, stock: Stock) -> Iterator[str]:
     for name, count in stock.windows.items():
         yield _row(name, count, f"{saving(report.bytes, count):<16}{_WINDOWS[name]}")
+    costlier = {name: count for name, count in report.live_windows.items() if count > stock.windows[name]}
+    if costlier:
+        yield "  Live, with the catch-ups that mend lost requests (at one span a request):"
+    for name, count in costlier.items():
+        yield _row(name, count, saving(report.bytes, count))
 
 
 def _bounded(report: Report, bounded: Bounded) -> Iterator[str]:
@@ -59,12 +69,21 @@ def _bounded(report: Report, bounded: Bounded) -> Iterator[str]:
     yield from (f"    {line}" for line in bounded.incomplete)
 
 
-def _attributes(report: Report) -> Iterator[str]:
-    total = report.stock.windows["turn"] if report.stock else report.bytes
+def _remainder(report: Report) -> Iterator[str]:
+    def share(count: int) -> str:
+        return f"  {size(count):>9} {count / report.remaining_bytes:>4.0%}"
+
+    remain = "that remain under turn" if report.stock else "that remain"
+    yield from ("", f"Largest spans {remain}")
+    for spans in report.largest_spans:
+        largest = f" (most in {spans.largest_attribute})" if spans.largest_attribute else ""
+        yield f"{share(spans.bytes)}  {excerpt(spans.name)}{largest}"
     if report.largest_attributes:
-        yield from ("", "Largest attributes that remain" + (" under turn" if report.stock else ""))
+        yield from ("", f"Largest attributes {remain}")
     for each in report.largest_attributes:
-        yield f"  {size(each.bytes):>9} {each.bytes / total:>4.0%}  {each.name} on {each.on}"
+        yield f"{share(each.bytes)}  {each.name} on {each.on}"
+    if report.compression:
+        yield f"  zstd shrinks their text {report.compression:g}x. Text with no repeats gives 2x to 4x."
 
 
 def _waste(waste: Waste) -> Iterator[str]:
