@@ -8,9 +8,9 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 
 import freshspan
 from freshspan.sdk import private
+from freshspan.sdk.spans import view
 from freshspan.sources import SourceError
 from freshspan.sources.files import read_spans
-from freshspan.sources.sdk_spans import stored
 from freshspan.spans.sizes import span_size
 from support.chat import dialogue, llm_attributes, user
 from support.replay import CAPTURES, replay
@@ -158,4 +158,4 @@ def test_sizes_equal_the_encoders():
     )
     for each in [odd, *read_spans(CAPTURES / "pydantic-ai.otlp.jsonl.gz")]:
         (scope,) = encode_spans([each]).resource_spans[0].scope_spans
-        assert span_size(stored(each)) == type(scope)(spans=scope.spans).ByteSize()
+        assert span_size(view(each)) == type(scope)(spans=scope.spans).ByteSize()

@@ -18,7 +18,7 @@ from freshspan.engine.options import Options, Window
 from freshspan.layout.attributes import FRESH, FRESHNESS
 from freshspan.layout.lists import flat
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.threads import Relation, Threads
+from freshspan.prompts.threads import Threads
 from freshspan.report.findings import Report, Stock
 from freshspan.report.forecast import Forecast, Measured
 from freshspan.report.remainder import Remainder
@@ -143,7 +143,8 @@ class Survey:
                 stock.fresh_calls += seen.is_fresh
                 if seen.session is None:
                     stock.calls_without_session += 1
-                    stock.restarts_without_session += seen.is_fresh and link.relation is Relation.CONTINUES
+                    replies = (each for each in call.prompt.messages[call.held :] if each.role == "assistant")
+                    stock.restarts_without_session += seen.is_fresh and any(replies)
             if link.previous and seen.session is None and (earlier := link.previous[0]) != seen.trace_id:
                 self._first_traces.setdefault(seen.trace_id, self._first_traces.get(earlier, earlier))
             # The limit on attributes cuts a flat list short, but leaves one inside a single attribute whole.
