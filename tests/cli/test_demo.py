@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from langgraph.graph import START, MessagesState, StateGraph
+from openinference.instrumentation.langchain import LangChainInstrumentor
 from openinference.instrumentation.openai import OpenAIInstrumentor
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
@@ -15,7 +18,7 @@ import freshspan
 from freshspan.cli import main
 from freshspan.demo import comparison, recording, story
 from freshspan.prompts import is_model_call, read_prompt
-from freshspan.sources.files import read_spans
+from freshspan.sources import read_spans
 from support import chat
 from support.providers import Provider
 from support.receivers import http_receiver
@@ -47,12 +50,15 @@ def test_its_figures_are_those_of_the_spans_it_saves():
     whole = freshspan.restore(bounded)
     assert result.exit_code == 0
     assert "scripted" in result.stdout
-    assert f"{wire_bytes(whole) / wire_bytes(bounded):.1f} times fewer bytes" in result.stdout
+    saving = float(re.search(r"all \d+ calls +[\d.]+ MB +([\d.]+)x fewer", result.stdout)[1])
+    assert saving == pytest.approx(wire_bytes(whole) / wire_bytes(bounded), abs=0.15)
     assert f"{len(whole)} of {len(whole)} spans are identical" in result.stdout
-    number, count = map(int, re.search(r"Call (\d+) sent (\d+) messages", result.stdout).groups())
-    (call,) = (w for w, b in zip(whole, bounded, strict=True) if b.attributes.get("freshspan.call") == number)
-    assert len(read_prompt(call).messages) == count
-    assert result.stdout.endswith(f" show {call.context.span_id:016x} spans.jsonl\n")
+    span_id = re.search(r" show (\w+) spans.jsonl\n$", result.stdout)[1]
+    (call,) = (span for span in whole if span.context.span_id == int(span_id, 16))
+    messages = read_prompt(call).messages
+    assert f"One call sent {len(messages)} messages" in result.stdout
+    number, question = re.findall(r"^ +(\d+)  user +(.*)", result.stdout, re.MULTILINE)[-1]
+    assert messages[int(number) - 1].text == question
 
 
 @pytest.mark.parametrize("charset", ["utf-8", "ascii", "cp1252"])
@@ -79,8 +85,7 @@ def test_the_closing_command_works_without_the_environment_on_the_path(program, 
 
     shown = subprocess.run(output.splitlines()[-1], shell=True, **options).stdout
 
-    number, count = re.search(r"Call (\d+) sent (\d+) messages", output).groups()
-    assert f"call {number}, {count} messages" in shown
+    assert re.search(r"One call sent (\d+ messages)", output)[1] in shown
     assert "We are moving 12 services" in shown
 
 
@@ -161,6 +166,7 @@ def test_the_charts_marks_are_the_start_the_sub_agent_and_the_compaction(played)
     parents = {span.context.span_id: span for span in played.bounded}
 
     agents = [parents[span.parent.span_id] for span in fresh]
+    agents = [parents[span.parent.span_id] if span.name == "model" else span for span in agents]
     assert [(agent.name, [event.name for event in agent.events]) for agent in agents] == [
         ("release-agent", []),
         ("log-agent", []),
@@ -199,3 +205,19 @@ def test_calls_are_recorded_as_the_real_instrumentor_records_them():
         k: v for k, v in real.items() if k.startswith(same)
     }
     assert sorted(ours["input.value"]) == sorted(real["input.value"])
+
+
+def test_state_is_recorded_as_the_real_instrumentor_records_it():
+    history = [chat.user("Why?"), chat.calls("a"), chat.result("a"), chat.assistant("Because.")]
+    sink, provider = Sink(), comparison.complete_provider("test")
+    provider.add_span_processor(SimpleSpanProcessor(sink))
+    graph = StateGraph(MessagesState).add_node("model", lambda state: {}).add_edge(START, "model").compile()
+    LangChainInstrumentor().instrument(tracer_provider=provider)
+    try:
+        graph.invoke({"messages": [{"content": "", **message} for message in history]})
+    finally:
+        LangChainInstrumentor().uninstrument()
+
+    (node,) = (span for span in sink.delivered if span.name == "model")
+    real = json.loads(node.attributes["input.value"])["messages"]
+    assert real == [recording.state_message(m, r["data"]["id"]) for m, r in zip(history, real, strict=True)]

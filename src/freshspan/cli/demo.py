@@ -54,10 +54,9 @@ def demo(output: str | None, endpoint: str | None) -> None:
     if endpoint:
         sent = send_spans(map(stored, comparison.bounded), endpoint)
         echo(f"Sent {sent} spans to {shown(endpoint)}\nLook for the project or service {PROJECT}.\n", err=err)
-    number, span_id = story.example
-    echo(f"freshspan's spans are saved. To get the whole prompt of call {number} back from them:", err=err)
+    echo("freshspan's spans are saved. To get that call's whole prompt back from them:", err=err)
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    echo(f"  {join([*_program(), 'show', span_id, _short(path)])}", err=err)
+    echo(f"  {join([*_program(), 'show', story.example_id, _short(path)])}", err=err)
 
 
 def _save(spans: Sequence[ReadableSpan], output: str | None) -> str:

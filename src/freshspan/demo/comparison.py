@@ -1,4 +1,4 @@
-"""Run the script through one tracer provider with two pipelines: the stock one, and freshspan's."""
+"""Run the script through one tracer provider with three pipelines: the stock one, and two of freshspan's."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -26,22 +26,31 @@ class Comparison(NamedTuple):
 
     stock: Sequence[ReadableSpan]
     bounded: Sequence[ReadableSpan]
+    #: Bounded with `window="delta"`.
+    delta: Sequence[ReadableSpan]
 
     def count_restored(self) -> int:
-        """How many spans `restore` rebuilds from the bounded ones so that they equal the stock ones."""
-        restored = {span.context.span_id: _contents(span) for span in restore(self.bounded, partial=True)}
-        return sum(restored.get(span.context.span_id) == _contents(span) for span in self.stock)
+        """How many stock spans `restore` rebuilds exactly, from the output of either window."""
+        windows = [
+            {span.context.span_id: _contents(span) for span in restore(spans, partial=True)}
+            for spans in (self.bounded, self.delta)
+        ]
+        return sum(
+            all(restored.get(span.context.span_id) == _contents(span) for restored in windows)
+            for span in self.stock
+        )
 
 
 def compare() -> Comparison:
-    """With freshspan's defaults, whatever the environment sets for the user's own application."""
-    stock, bounded = InMemorySpanExporter(), InMemorySpanExporter()
+    """Every option is given, so that the environment's settings for the user's application change nothing."""
+    stock, bounded, delta = exporters = [InMemorySpanExporter() for _ in Comparison._fields]
     provider = complete_provider(PROJECT)
     provider.add_span_processor(SimpleSpanProcessor(stock))
-    provider.add_span_processor(FreshnessSpanProcessor(SimpleSpanProcessor(bounded), **asdict(Options())))
+    for exporter, options in ((bounded, Options()), (delta, Options(window="delta"))):
+        provider.add_span_processor(FreshnessSpanProcessor(SimpleSpanProcessor(exporter), **asdict(options)))
     Player(provider.get_tracer("freshspan.demo")).play(script.turns())
     provider.shutdown()
-    return Comparison(stock.get_finished_spans(), bounded.get_finished_spans())
+    return Comparison(*(exporter.get_finished_spans() for exporter in exporters))
 
 
 def complete_provider(project: str) -> TracerProvider:

@@ -1,4 +1,4 @@
-"""The attributes that OpenInference's OpenAI instrumentor records for a chat completion."""
+"""What OpenInference's instrumentors record: of OpenAI's chat completions, and of LangGraph's state."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,18 +52,36 @@ def call_attributes(
             f"{SpanAttributes.LLM_TOOLS}.{index}.{ToolAttributes.TOOL_JSON_SCHEMA}": json.dumps(tool)
             for index, tool in enumerate(tools)
         },
-        **flatten(SpanAttributes.LLM_INPUT_MESSAGES, history),
-        **flatten(SpanAttributes.LLM_OUTPUT_MESSAGES, [reply]),
+        **_flatten(SpanAttributes.LLM_INPUT_MESSAGES, history),
+        **_flatten(SpanAttributes.LLM_OUTPUT_MESSAGES, [reply]),
         SpanAttributes.LLM_TOKEN_COUNT_PROMPT: prompt,
         SpanAttributes.LLM_TOKEN_COUNT_COMPLETION: completion,
         SpanAttributes.LLM_TOKEN_COUNT_TOTAL: prompt + completion,
     }
 
 
-def flatten(prefix: str, messages: Sequence[Json], first_index: int = 0) -> dict[str, str]:
+def state_message(message: Json, message_id: str) -> Json:
+    """A chat message as LangChain writes it into a graph's state."""
+    kind = {"user": "human", "assistant": "ai", "tool": "tool"}[message["role"]]
+    data = {"content": message.get("content", ""), "additional_kwargs": {}, "response_metadata": {}}
+    data |= {"type": kind, "name": None, "id": message_id}
+    if kind == "ai":
+        calls = list(map(_state_tool_call, message.get("tool_calls", ())))
+        data |= {"tool_calls": calls, "invalid_tool_calls": [], "usage_metadata": None}
+    elif kind == "tool":
+        data |= {"tool_call_id": message["tool_call_id"], "artifact": None, "status": "success"}
+    return {"type": kind, "data": data}
+
+
+def _state_tool_call(call: Json) -> Json:
+    name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+    return {"name": name, "args": arguments, "id": call["id"], "type": "tool_call"}
+
+
+def _flatten(prefix: str, messages: Sequence[Json]) -> dict[str, str]:
     return {
         f"{prefix}.{index}.{key}": value
-        for index, message in enumerate(messages, first_index)
+        for index, message in enumerate(messages)
         for key, value in _fields(message)
     }
 

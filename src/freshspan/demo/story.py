@@ -2,41 +2,39 @@
 
 import math
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from click import style
-from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.demo.comparison import Comparison, otlp_bytes
-from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, OMITTED
+from freshspan.layout.attributes import FRESH, FRESHNESS, OMITTED
 from freshspan.prompts import Message, is_model_call, read_prompt
 from freshspan.prompts.wording import size
-from freshspan.sdk import private
 
 #: A cell of the chart, from empty to full.
 BLOCKS, ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ._:=#"
 
 _WIDTH, _CHART_ROWS = 79, 6
+#: About as many model calls as a support conversation or a small coding task has.
+_ORDINARY_CALLS = 20
 _STOCK, _OURS = "yellow", "green"
 
 
 class Story:
     def __init__(self, comparison: Comparison, blocks: str) -> None:
         self._comparison, self._blocks = comparison, blocks
-        self._stock, self._bounded = (list(filter(is_model_call, spans)) for spans in comparison)
-        self._sizes = [[otlp_bytes(span) for span in spans] for spans in (self._stock, self._bounded)]
-        omitted = [private.attributes_of(span).get(OMITTED, 0) for span in self._bounded]
+        self._stock_calls = list(filter(is_model_call, comparison.stock))
+        self._bounded_calls = list(filter(is_model_call, comparison.bounded))
         # The last call of a turn shows best what a turn is.
-        ends = [index for index, span in enumerate(self._bounded) if _ends_turn_with_tools(span)]
-        self._example = max(ends, key=omitted.__getitem__)
+        ends = [index for index, span in enumerate(self._stock_calls) if _ends_turn_with_tools(span)]
+        self._example = max(ends, key=lambda index: _attribute(self._bounded_calls[index], OMITTED) or 0)
 
     @property
-    def example(self) -> tuple[int, str]:
-        """The span id of the call that is shown, after its number as `freshspan show` counts it."""
-        span = self._bounded[self._example]
-        return private.attributes_of(span)[CALL], f"{span.context.span_id:016x}"
+    def example_id(self) -> str:
+        """The span id of the call that is shown."""
+        return f"{self._bounded_calls[self._example].context.span_id:016x}"
 
     def lines(self, restored: int) -> Iterator[str]:
         for section in (self._opening(), self._messages(), self._charts(), self._totals(restored)):
@@ -45,49 +43,76 @@ class Story:
 
     def _opening(self) -> Iterator[str]:
         spans = self._comparison.stock
-        kinds = Counter(private.attributes_of(span)[SpanAttributes.OPENINFERENCE_SPAN_KIND] for span in spans)
         turns = sum(span.parent is None for span in spans)
         yield from textwrap.wrap(
             f"This conversation is scripted: an agent rolls out a release in {turns} turns, with "
-            f"{kinds['LLM']} model calls, {kinds['TOOL']} tool calls, a sub-agent and a compaction. "
-            "The tracing is real, and every figure is computed from its spans.",
+            f"{len(self._stock_calls)} model calls, a sub-agent and a compaction. Its {len(spans)} spans are "
+            "shaped like LangGraph's: agent, chain, tool and model spans, with the state on every step. "
+            "The tracing is real, and every figure is computed from it.",
             _WIDTH,
         )
 
     def _messages(self) -> Iterator[str]:
-        whole, kept = (read_prompt(spans[self._example]).messages for spans in (self._stock, self._bounded))
-        before, after = (size(sizes[self._example]) for sizes in self._sizes)
-        yield style(f"Call {self.example[0]} sent {len(whole)} messages to the model", bold=True)
+        spans = self._stock_calls[self._example], self._bounded_calls[self._example]
+        whole, kept = (read_prompt(span).messages for span in spans)
+        before, after = (size(otlp_bytes(span)) for span in spans)
+        yield style(f"One call sent {len(whole)} messages to the model", bold=True)
         yield style(f"  Before: the stock span holds them all ({before})", fg=_STOCK)
         yield from (_row(number, whole[number - 1]) for number in (1, 2, 3))
         yield style(f"{'':9}... {len(whole) - 4} more ...", dim=True)
         yield _row(len(whole), whole[-1])
         yield style(f"  After: freshspan keeps the instructions and the current turn ({after})", fg=_OURS)
-        # A message that was said twice is the later one here.
-        numbers = {message: number for number, message in enumerate(whole, 1)}
-        yield from (_row(numbers[message], message) for message in kept)
+        yield from map(_row, [1, *range(len(whole) - len(kept) + 2, len(whole) + 1)], kept)
 
     def _charts(self) -> Iterator[str]:
-        row_bytes = max(self._sizes[0]) / _CHART_ROWS
-        yield style("OTLP bytes per model call, both to the same scale", bold=True)
-        for name, colour, sizes in zip(("stock", "freshspan"), (_STOCK, _OURS), self._sizes, strict=True):
-            yield style(f"  {name}, at most {size(max(sizes))}", fg=colour)
+        stock, bounded = _bytes_per_call(self._comparison.stock), _bytes_per_call(self._comparison.bounded)
+        row_bytes = max(stock) / _CHART_ROWS
+        yield style("OTLP bytes per model call with the spans around it, both to the same scale", bold=True)
+        for name, colour, sizes in (
+            ("stock", _STOCK, stock),
+            ("freshspan, which sends some messages twice in case of loss", _OURS, bounded),
+        ):
+            yield style(f"  {name} (at most {size(max(sizes))})", fg=colour)
             yield from (f"    {style(row, fg=colour)}" for row in columns(sizes, row_bytes, self._blocks))
-        freshness = [private.attributes_of(span).get(FRESHNESS) for span in self._bounded]
-        fresh = [index for index, each in enumerate(freshness) if each == FRESH]
+        fresh = [
+            index for index, span in enumerate(self._bounded_calls) if _attribute(span, FRESHNESS) == FRESH
+        ]
         axis = ""
         for index, cause in zip(fresh, ("call 1", "sub-agent", "compaction"), strict=False):
             axis = f"{axis:{index}}^ {cause}"
         yield style(f"    {axis}", dim=True)
 
     def _totals(self, restored: int) -> Iterator[str]:
-        before, after = (otlp_bytes(*spans) for spans in self._comparison)
+        yield style(
+            f"""{"Bytes of all spans":34}{"stock":>9}{"defaults":>18}{'window="delta"':>18}""", bold=True
+        )
+        sizes = list(map(_bytes_per_call, self._comparison))
+        for name, calls in (
+            (f"an ordinary length: {_ORDINARY_CALLS} calls", _ORDINARY_CALLS),
+            (f"a long one: all {len(sizes[0])} calls", None),
+        ):
+            before, *after = (sum(each[:calls]) for each in sizes)
+            savings = "".join(f"{before / each:7.1f}x fewer".rjust(18) for each in after)
+            yield f"  {name:32}{size(before):>9}{style(savings, bold=True, fg=_OURS)}"
+        yield "  Frameworks that record less state gain less. `freshspan report` tries yours."
+        yield ""
         count = len(self._comparison.stock)
-        saving = style(f"{before / after:.1f} times fewer bytes", bold=True, fg=_OURS)
-        yield f"Exported: {size(before)} before, {size(after)} after: {saving}."
-        yield "          The longer a conversation runs, the larger that factor grows."
         verdict = f"{restored} of {count} spans are identical to the originals"
         yield f"Restored: {style(verdict, bold=True, fg=_OURS if restored == count else 'red')}."
+
+
+def _bytes_per_call(spans: Sequence[ReadableSpan]) -> list[int]:
+    """Each model call with the spans that end after it, up to the next call."""
+    groups: list[list[ReadableSpan]] = []
+    for span in spans:
+        if is_model_call(span) or not groups:
+            groups.append([])
+        groups[-1].append(span)
+    return [otlp_bytes(*group) for group in groups]
+
+
+def _attribute(span: ReadableSpan, key: str) -> Any:
+    return (span.attributes or {}).get(key)
 
 
 def columns(values: Sequence[int], row_value: float, blocks: str) -> list[str]:
