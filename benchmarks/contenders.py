@@ -1,24 +1,29 @@
-"""The pipelines that are compared. Each plays a workload to an OTLP/HTTP address, in a process of its own."""
+"""The pipelines that are compared. Each plays spans to an OTLP/HTTP address, in a process of its own.
+
+Real model calls are seconds apart, so each gets a request of its own.
+"""
 
 import asyncio
 import tempfile
 from importlib.util import find_spec
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from benchmarks.meters import Cost, Meter, in_new_process
+from benchmarks.receiver import Request, receiving
+from benchmarks.runs import Run, play
 from benchmarks.workloads import MODEL, Workload
 from freshspan import FreshnessSpanProcessor
 from freshspan.demo.comparison import complete_provider
 from freshspan.demo.recording import request_body, response_body
 from freshspan.engine.options import Window
 
-#: Spans in a request. Real calls take seconds, so the SDK's five-second timer sends a few at a time.
-BATCH = 8
 _TIMEOUT_SECONDS = 300
+CALL_NAME = "ChatCompletion"
 
 
 class Sdk(NamedTuple):
@@ -26,40 +31,49 @@ class Sdk(NamedTuple):
 
     window: Window | None = None
     gzip: bool = False
+    resend: bool = True
 
     @property
     def name(self) -> str:
-        return (f"`{self.window}`" if self.window else "stock") + (" + gzip" if self.gzip else "")
+        name = f"`{self.window}`" if self.window else "stock"
+        return name + ("" if self.resend else ", no resend") + (" + gzip" if self.gzip else "")
 
-    @property
-    def baseline(self) -> "Sdk":
-        return STOCK
-
-    def play(self, workload: Workload, url: str, project: str) -> Cost:
+    def play(self, source: Workload | Run, url: str, project: str) -> Cost:
         compression = Compression.Gzip if self.gzip else Compression.NoCompression
         exporter = OTLPSpanExporter(url, timeout=_TIMEOUT_SECONDS, compression=compression)
         provider = complete_provider(project)
         provider.add_span_processor(
-            FreshnessSpanProcessor(exporter, window=self.window)
+            FreshnessSpanProcessor(exporter, window=self.window, resend=self.resend)
             if self.window
             else BatchSpanProcessor(exporter)
         )
-        start = provider.get_tracer("benchmark").start_as_current_span
-        meter = Meter()
-        for conversation in workload.conversations:
-            with start("agent", attributes={"openinference.span.kind": "AGENT"}) as agent:
-                for number, call in enumerate(conversation.calls(), 1):
-                    if call.follows_compaction:
-                        agent.add_event("compaction")
-                    with start("ChatCompletion", attributes={"openinference.span.kind": "LLM"}) as span:
-                        # Making the attributes is the instrumentor's work, whatever exports them.
-                        span.set_attributes(meter.uncounted(conversation.attributes, call))
-                    if number % BATCH == 0:
-                        provider.force_flush()
-            provider.force_flush()
-        cost = meter.read()
+        cost = (_play_run if isinstance(source, Run) else _play_conversations)(source, provider)
         provider.shutdown()
         return cost
+
+
+def _play_run(run: Run, provider: TracerProvider) -> Cost:
+    moments = run.moments()
+    meter = Meter()
+    play(moments, provider.get_tracer("benchmark"), provider.force_flush)
+    provider.force_flush()
+    return meter.read()
+
+
+def _play_conversations(workload: Workload, provider: TracerProvider) -> Cost:
+    start = provider.get_tracer("benchmark").start_as_current_span
+    meter = Meter()
+    for conversation in workload.conversations:
+        with start("agent", attributes={"openinference.span.kind": "AGENT"}) as agent:
+            for call in conversation.calls():
+                if call.follows_compaction:
+                    agent.add_event("compaction")
+                with start(CALL_NAME, attributes={"openinference.span.kind": "LLM"}) as span:
+                    # Making the attributes is the instrumentor's work, whatever exports them.
+                    span.set_attributes(meter.uncounted(conversation.attributes, call))
+                provider.force_flush()
+        provider.force_flush()
+    return meter.read()
 
 
 class Relay(NamedTuple):
@@ -70,10 +84,6 @@ class Relay(NamedTuple):
     @property
     def name(self) -> str:
         return "Relay, full payloads" if self.full_payloads else "Relay"
-
-    @property
-    def baseline(self) -> "Relay":
-        return Relay(full_payloads=True)
 
     def play(self, workload: Workload, url: str, project: str) -> Cost:
         # An empty file of settings keeps Relay from adding the exporters of the user's own.
@@ -88,8 +98,8 @@ class Relay(NamedTuple):
             url,
             service_name=project,
             timeout_millis=_TIMEOUT_SECONDS * 1000,
-            max_export_batch_size=BATCH,
-            max_queue_size=workload.count_calls() + len(workload.conversations) + BATCH,
+            max_export_batch_size=1,
+            max_queue_size=workload.count_calls() + len(workload.conversations),
         )
         settings = observability.ObservabilityConfig(
             opentelemetry=observability.OpenTelemetrySectionConfig(enabled=True, endpoints=[endpoint]),
@@ -101,26 +111,26 @@ class Relay(NamedTuple):
             meter = Meter()
             for conversation in workload.conversations:
                 with scope.scope("agent", ScopeType.Agent):
-                    for number, call in enumerate(conversation.calls(), 1):
+                    for call in conversation.calls():
                         if call.follows_compaction:
                             scope.event("compaction")
                         request = LLMRequest({}, request_body(MODEL, call.history, conversation.tools))
-                        handle = llm.call("ChatCompletion", request, model_name=MODEL, codec=codec)
+                        handle = llm.call(CALL_NAME, request, model_name=MODEL, codec=codec)
                         llm.call_end(handle, response_body(MODEL, call.reply), response_codec=codec)
-                        if number % BATCH == 0:
-                            await subscribers.flush_async()
+                        await subscribers.flush_async()
         return meter.read()
 
 
 Contender = Sdk | Relay
 
 STOCK, TURN, DELTA = Sdk(), Sdk("turn"), Sdk("delta")
+HAS_RELAY = find_spec("nemo_relay") is not None
 
 
-def available() -> list[Contender]:
-    relays = [Relay(full_payloads=True), Relay()] if find_spec("nemo_relay") else []
-    return [*(Sdk(window, gzip) for window in (None, *get_args(Window)) for gzip in (False, True)), *relays]
+def play_alone(contender: Contender, source: Workload | Run, url: str, project: str = "benchmark") -> Cost:
+    return in_new_process(contender.play, source, url, project)
 
 
-def play_alone(contender: Contender, workload: Workload, url: str, project: str = "benchmark") -> Cost:
-    return in_new_process(contender.play, workload, url, project)
+def received_from(contender: Contender, source: Workload | Run) -> tuple[list[Request], Cost]:
+    with receiving() as (url, requests):
+        return requests, play_alone(contender, source, url)

@@ -5,13 +5,14 @@ import random
 from itertools import accumulate
 
 from benchmarks.workloads import Conversation, Message, Workload
+from freshspan.demo.script import RELEASE_AGENT, Step, Turn
 
 
 class _Writer:
     """Draws words as unevenly as a language does, so that the text compresses about as well."""
 
-    def __init__(self) -> None:
-        self._random = random.Random(0)
+    def __init__(self, seed: int = 0) -> None:
+        self._random = random.Random(seed)
         syllables = [consonant + vowel for consonant in "bdfghklmnprstvw" for vowel in "aeiou"]
         self._words = ["".join(self._random.choices(syllables, k=1 + n % 3)) for n in range(5000)]
         self._weights = list(accumulate(1 / rank for rank in range(1, len(self._words) + 1)))
@@ -67,6 +68,17 @@ def short_conversations(count: int) -> list[Conversation]:
         Conversation(f"short-{number}", [instructions, *(each for _ in range(7) for each in turn())], tools)
         for number in range(count)
     ]
+
+
+def agent_turns(count: int, session: int) -> list[Turn]:
+    """Turns of two model calls each, for the demo's player, which also records the framework's state."""
+    writer = _Writer(session)
+
+    def turn() -> Turn:
+        step = Step("inspect", writer.text(2), {"result": writer.text(40)})
+        return Turn(RELEASE_AGENT, writer.text(12), [step], writer.text(20))
+
+    return [turn() for _ in range(count)]
 
 
 def workloads() -> list[Workload]:

@@ -57,9 +57,11 @@ def needs_another_run(seconds: Sequence[float]) -> bool:
 
 def in_new_process(work: Callable, *arguments: object) -> Any:
     # A spawned process would start with this one's peak memory on its account.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.contenders"])
+    with ProcessPoolExecutor(1, context) as process:
         return process.submit(work, *arguments).result()
 
 
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def peak_bytes(who: int = resource.RUSAGE_SELF) -> int:
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,68 +1,82 @@
-"""What starting and ending one span costs the application's own thread."""
+"""What freshspan costs where it has little or nothing to save."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from statistics import median
-from typing import Any
 
-from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from benchmarks import generated, page
+from benchmarks.data import Data
 from benchmarks.meters import timed
+from benchmarks.receiver import receiving
+from benchmarks.workloads import Conversation
 from freshspan import FreshnessSpanProcessor, instrument, uninstrument
 from freshspan.demo.comparison import complete_provider
 
+_WAYS = _STOCK, _PROCESSOR, _INSTRUMENT = "Stock µs", "Processor", "`instrument()`"
+_ROUNDS = 15
 #: Few enough spans between flushes that the batch processor's own thread stays asleep.
-_ROUNDS, _SPANS = 9, 25
-_WAYS = ("Stock", "The processor", "`instrument()`")
-_KIND = "openinference.span.kind"
-# Reading the thread's own clock is a system call, which would show at this scale.
-_timed = partial(timed, clock=time.perf_counter)
+_SPANS = 450
+_REQUEST = {"http.request.method": "GET", "http.route": "/orders", "http.response.status_code": 200}
+_TINY_CHAT = [{"role": role, "content": f"{role} {n}"} for n in range(3) for role in ("user", "assistant")]
 
 
-def run() -> page.Sections:
+def run(_: Data) -> page.Sections:
     page.progress("overhead")
+    long_chat = generated.chat(250)
+    *_, last_call = long_chat.calls()
+    cases = {
+        "Application: HTTP span": partial(_start_and_end, _REQUEST),
+        "Application: call with 500 messages": partial(_start_and_end, long_chat.attributes(last_call)),
+        "Export thread: tiny three-call chat": _export_tiny_chats,
+    }
     rows = []
-    for name, attributes, is_nested in _cases():
-        rounds = [[_microseconds(way, attributes, is_nested) for way in _WAYS] for _ in range(_ROUNDS)]
+    for name, case in cases.items():
+        rounds = [[_microseconds(case, way) for way in _WAYS] for _ in range(_ROUNDS)]
         stock, *ours = map(median, zip(*rounds, strict=True))
-        rows.append(
-            [name, f"{stock:.1f} µs", *(f"{each:.1f} µs ({page.times(each / stock)})" for each in ours)]
-        )
-    return {"overhead": page.table(["Span", *_WAYS], rows)}
+        rows.append([name, f"{stock:.0f}", *(page.times(each / stock) for each in ours)])
+    return {"overhead": page.table(["Cost per span", *_WAYS], rows)}
 
 
-def _cases() -> Iterator[tuple[str, dict[str, Any], bool]]:
-    request = {"http.request.method": "GET", "http.route": "/orders", "http.response.status_code": 200}
-    yield "No attributes, no parent", {}, False
-    yield "An HTTP request", request, True
-    yield "A tool call", {_KIND: "TOOL", "tool.name": "find", "input.value": "{}", "output.value": "ok"}, True
-    for calls in (5, 50, 500, 2500):
-        conversation = generated.chat(calls)
-        for call in conversation.calls():
-            last = call
-        yield f"A model call with {len(last.history):,} messages", conversation.attributes(last), True
-
-
-def _microseconds(way: str, attributes: dict[str, Any], is_nested: bool) -> float:
-    """The median of one round. Setting the attributes is left out: no processor takes part in it."""
+def _microseconds(case: Callable[[TracerProvider], float], way: str) -> float:
     provider = complete_provider("benchmark")
-    processor = FreshnessSpanProcessor if way == "The processor" else BatchSpanProcessor
-    provider.add_span_processor(processor(InMemorySpanExporter()))
-    if way == "`instrument()`":
-        instrument(provider)
-    tracer = provider.get_tracer("benchmark")
-    agent = tracer.start_span("agent", attributes={_KIND: "AGENT", "session.id": "session"})
-    with trace.use_span(agent if is_nested else trace.INVALID_SPAN):
-        spans, starting = zip(*(_timed(tracer.start_span, "span") for _ in range(_SPANS)), strict=True)
-    # All at once, or a long history would empty the CPU's caches before each end that is timed.
-    for span in spans:
-        span.set_attributes(attributes)
-    ending = [_timed(span.end)[1] for span in spans]
-    agent.end()
-    provider.shutdown()
+    with receiving() as (url, _):
+        processor = FreshnessSpanProcessor if way == _PROCESSOR else BatchSpanProcessor
+        provider.add_span_processor(processor(OTLPSpanExporter(url)))
+        if way == _INSTRUMENT:
+            instrument(provider)
+        # The first request opens the connection.
+        provider.get_tracer("benchmark").start_span("first").end()
+        provider.force_flush()
+        seconds = case(provider)
+        provider.shutdown()
     uninstrument()
-    return (median(starting) + median(ending)) * 1e6
+    return seconds * 1e6
+
+
+def _start_and_end(attributes: dict, provider: TracerProvider) -> float:
+    """Setting the attributes is left out: no processor takes part in it."""
+    # Reading the thread's own clock is a system call, which would show at this scale.
+    timing = partial(timed, clock=time.perf_counter)
+    tracer = provider.get_tracer("benchmark")
+    with tracer.start_as_current_span("parent"):
+        spans, starting = zip(*(timing(tracer.start_span, "span") for _ in range(25)), strict=True)
+        # All at once, or a long history would empty the CPU's caches before each end that is timed.
+        for span in spans:
+            span.set_attributes(attributes)
+        ending = [timing(span.end)[1] for span in spans]
+    return median(starting) + median(ending)
+
+
+def _export_tiny_chats(provider: TracerProvider) -> float:
+    """Each chat is a session of its own. The time is that of bounding, encoding and one request."""
+    tracer = provider.get_tracer("benchmark")
+    for session in range(_SPANS // 3):
+        chat = Conversation(f"session-{session}", _TINY_CHAT)
+        for call in chat.calls():
+            tracer.start_span("ChatCompletion", attributes=chat.attributes(call)).end()
+    return timed(provider.force_flush, clock=time.process_time)[1] / _SPANS

@@ -19,14 +19,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], labels: int
     """The first `labels` columns are aligned left, and the figures right."""
     lines = [[str(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * (width - 1) + ("-" if i < labels else ":") for i, width in enumerate(widths)])
     pads = [str.ljust if index < labels else str.rjust for index in range(len(widths))]
-    return "\n".join(
-        "| "
-        + " | ".join(pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True))
-        + " |"
-        for line in lines
-    )
+    padded = [
+        [pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)] for line in lines
+    ]
+    heading, *body = (f"| {' | '.join(cells)} |" for cells in padded)
+    rules = ["-" * (width + 1) + ("-" if index < labels else ":") for index, width in enumerate(widths)]
+    return "\n".join([heading, f"|{'|'.join(rules)}|", *body])
 
 
 def text(name: str) -> str:
@@ -40,7 +39,7 @@ def size(count: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}×"  # noqa: RUF001
+    return f"{ratio:.{2 if ratio < 2 else 1 if ratio < 10 else 0}f}×"  # noqa: RUF001
 
 
 def progress(doing: str) -> None:

@@ -1,9 +1,9 @@
 """How much a real Phoenix's database grows by a conversation, and how long its trace takes to load."""
 
+import os
 import secrets
 import sqlite3
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -12,11 +12,13 @@ import requests
 
 from benchmarks import contenders, page
 from benchmarks.contenders import DELTA, STOCK, TURN, Contender
+from benchmarks.data import Data
 from benchmarks.meters import needs_another_run
 from benchmarks.workloads import Workload
 
+NEEDS_SERVERS = True
 #: Phoenix takes many minutes over the stock spans of a few hundred calls.
-_CALLS = 100
+_CALLS = 50
 _PATIENCE_SECONDS = 600
 _STORED = """
     SELECT traces.trace_id, count(*) FROM spans
@@ -25,21 +27,19 @@ _STORED = """
 """
 
 
-def run(workloads: Sequence[Workload], url: str, folder: Path) -> page.Sections:
-    rows = []
-    with closing(
-        sqlite3.connect(f"{(folder / 'phoenix.db').resolve().as_uri()}?mode=ro", uri=True)
-    ) as database:
-        for workload in workloads:
-            longest = Workload(workload.name, [workload.longest().first(_CALLS)])
-            name = f"{page.text(workload.name)}, {longest.count_calls()} calls"
-            results = {each: _measure(each, longest, url, database) for each in (STOCK, TURN, DELTA)}
-            for contender, (growth, seconds) in results.items():
-                saving, speed = results[STOCK][0] / max(growth, 1), results[STOCK][1] / seconds
-                figures = page.size(growth), page.times(saving), f"{seconds:.2f} s", page.times(speed)
-                rows.append([name if contender is STOCK else "", contender.name, *figures])
-    headings = ["Conversation", "Pipeline", "Database growth", "Saving", "Loading the trace", "Speed-up"]
-    return {"phoenix": page.table(headings, rows, labels=2)}
+def run(data: Data) -> page.Sections:
+    url, file = os.environ["TEST_PHOENIX_URL"], Path(os.environ["TEST_PHOENIX_DIR"], "phoenix.db")
+    workloads = [Workload(each.name, [each.longest().first(_CALLS)]) for each in data.conversations]
+    figures = []
+    with closing(sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        for pipeline in (STOCK, TURN, DELTA):
+            results = [_measure(pipeline, workload, url, database) for workload in workloads]
+            growth, seconds = map(sum, zip(*results, strict=True))
+            figures.append(f"{pipeline.name} {page.size(growth)} and {seconds:.2f} s")
+    return {
+        "phoenix": f"Phoenix's database growth and REST loading time, for up to {_CALLS} calls from each set "
+        f"of conversations: {'; '.join(figures)}."
+    }
 
 
 def _measure(

@@ -1,14 +1,13 @@
 """Bytes per call against call number, for the longest conversation of each workload."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from benchmarks.contenders import DELTA, STOCK, TURN
-from benchmarks.export import Result
+from benchmarks.contenders import DELTA, STOCK, TURN, Sdk
 
 #: The two windows often coincide, so the one drawn first is wider.
 _LINES = (
@@ -18,16 +17,17 @@ _LINES = (
 )
 
 
-def draw(results: Sequence[Result], path: Path) -> None:
+def draw(results: Mapping[str, Mapping[Sdk, Sequence[int]]], path: Path) -> None:
+    """`results` holds the size of each call, by workload and pipeline."""
     columns = 2 if len(results) == 4 else min(len(results), 3)
     rows = math.ceil(len(results) / columns)
     figure = Figure(figsize=(max(4.5 * columns, 8), 2.7 * rows + 0.6), layout="constrained")
-    for number, (workload, outcomes) in enumerate(results, 1):
+    for number, (name, call_bytes) in enumerate(results.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
         for contender, label, colour, width in _LINES:
-            sizes = max(outcomes[contender.name].audit.call_bytes, key=len)
+            sizes = call_bytes[contender]
             axes.plot(range(1, len(sizes) + 1), sizes, label=label, color=colour, linewidth=width)
-        axes.set_title(workload.name, loc="left", fontweight="bold", parse_math=False)
+        axes.set_title(name, loc="left", fontweight="bold", parse_math=False)
         axes.set(xlabel="call number", ylabel="OTLP bytes per call", xlim=(0, None), ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(EngFormatter(unit="B"))

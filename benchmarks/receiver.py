@@ -8,7 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from freshspan.otlp.spans import spans_of
+from freshspan.spans import Span
 
 
 class Request(NamedTuple):
@@ -16,10 +18,8 @@ class Request(NamedTuple):
     is_gzipped: bool
 
     def spans(self) -> list[Span]:
-        request = ExportTraceServiceRequest.FromString(
-            gzip.decompress(self.body) if self.is_gzipped else self.body
-        )
-        return [span for each in request.resource_spans for scope in each.scope_spans for span in scope.spans]
+        body = gzip.decompress(self.body) if self.is_gzipped else self.body
+        return spans_of(ExportTraceServiceRequest.FromString(body))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import lzma
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import click
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan
 
+from freshspan.conventions.kinds import Kind, kind_of
 from freshspan.sources import SourceError, read_spans
 
 
@@ -20,6 +22,8 @@ class _Moment(NamedTuple):
     is_end: bool
     span: ReadableSpan
     attributes: dict[str, Any]
+    #: After a model call or a whole trace, seconds pass, in which the SDK sends what it holds.
+    ends_request: bool = False
 
 
 class Run(NamedTuple):
@@ -45,22 +49,25 @@ class Run(NamedTuple):
         moments = []
         for span in self.spans():
             late = dict(span.attributes)
+            ends_request = span.parent is None or kind_of(late) is Kind.CALL
             keys = starts.get(f"{span.context.span_id:016x}", list(late))
             early = {key: late.pop(key) for key in keys if key in late}
             moments.append(_Moment(span.start_time, False, span, early))
-            moments.append(_Moment(max(span.start_time, span.end_time), True, span, late))
+            moments.append(_Moment(max(span.start_time, span.end_time), True, span, late, ends_request))
         return sorted(moments, key=lambda moment: moment[:2])
 
 
-def play(moments: list[_Moment], tracer: trace.Tracer) -> None:
+def play(moments: list[_Moment], tracer: trace.Tracer, flush: Callable[[], object] = lambda: None) -> None:
     started: dict[int | None, trace.Span] = {}
-    for _, is_end, recorded, attributes in moments:
+    for _, is_end, recorded, attributes, ends_request in moments:
         if is_end:
             span = started[recorded.context.span_id]
             span.set_attributes(attributes)
             for event in recorded.events:
                 span.add_event(event.name, event.attributes)
             span.end()
+            if ends_request:
+                flush()
         else:
             parent = started.get(recorded.parent and recorded.parent.span_id, trace.INVALID_SPAN)
             context = trace.set_span_in_context(parent)

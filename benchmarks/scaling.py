@@ -1,86 +1,95 @@
-"""One very long chat: whether time, bytes and restoring keep in proportion."""
+"""Whether time and memory keep in proportion at ten times the length, and at ten times the sessions."""
 
-import json
-import time
+import os
+import resource
+import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
-from statistics import median
+from pathlib import Path
+from typing import TextIO
 
 import click
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-from opentelemetry.trace import SpanContext
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
 
 from benchmarks import generated, page
-from benchmarks.meters import timed
-from benchmarks.workloads import MODEL
+from benchmarks.data import Data
+from benchmarks.meters import Cost, in_new_process, peak_bytes, timed
 from freshspan import FreshnessSpanExporter
-from freshspan.demo.comparison import otlp_bytes
-from freshspan.demo.recording import flatten, request_body
-from freshspan.restoring import Archive
+from freshspan.demo.comparison import complete_provider
+from freshspan.demo.player import Player
+from freshspan.sources import write_spans
 
-#: Each row is the median of this many calls, up to the one that it names.
-_SAMPLE = 25
+#: How many sessions, and how many model calls in each.
+SHAPES = ((5, 20), (5, 200), (50, 20))
 
 
-class _Encoder(SpanExporter):
-    """Does the OTLP exporter's work up to the socket."""
+def run(_: Data) -> page.Sections:
+    columns = [measure(*shape) for shape in SHAPES]
+    headings = ["Sessions×calls", *(f"{sessions}×{calls}" for sessions, calls in SHAPES)]  # noqa: RUF001
+    rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+    return {"scaling": page.table(headings, rows)}
 
-    def __init__(self) -> None:
-        self.spans: list[ReadableSpan] = []
+
+def measure(sessions: int, calls: int) -> dict[str, str]:
+    page.progress(f"scaling: {sessions} sessions of {calls} calls")
+    with tempfile.TemporaryDirectory() as folder:
+        bounded, whole = Path(folder, "bounded.jsonl"), Path(folder, "whole.jsonl")
+        exporting, last_call = in_new_process(_export, sessions, calls, bounded)
+        commands = {
+            "`restore`": ["restore", bounded, "-o", whole],
+            "`--format messages`": ["restore", bounded, "--format", "messages", "-o", "-"],
+            "`--format atif`": ["restore", bounded, "--format", "atif", "-o", Path(folder, "trajectories")],
+            "`show`": ["show", last_call, bounded],
+            "`report`": ["report", bounded],
+            "`bound`": ["bound", whole, "-o", "-"],
+        }
+        costs = {"Exporter": exporting} | {
+            name: in_new_process(_cost, each) for name, each in commands.items()
+        }
+        cells = {name: f"{seconds:.1f}/{peak / 1e6:.0f}" for name, (seconds, peak) in costs.items()}
+        return {"Stock MB": f"{whole.stat().st_size / 1e6:.0f}"} | cells
+
+
+class _File(SpanExporter):
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.seconds, self.last_call = stream, 0.0, ""
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        encode_spans(spans).SerializeToString()
-        self.spans += spans
+        self.seconds += timed(write_spans, spans, self._stream)[1]
+        for span in spans:
+            if span.attributes.get("openinference.span.kind") == "LLM":
+                self.last_call = f"{span.context.span_id:016x}"
         return SpanExportResult.SUCCESS
 
 
-def run(rows_at: Sequence[int] = (100, 500, 1000, 2500, 5000)) -> page.Sections:
-    conversation, backend = generated.chat(rows_at[-1]), _Encoder()
-    exporter, archive, resource = FreshnessSpanExporter(backend), Archive(), Resource.get_empty()
-    rows, sample, flat, flattened = [], [], {}, 0
-    for number, call in enumerate(conversation.calls(), 1):
-        context, now = SpanContext(1, number, is_remote=False), time.time_ns()
-        flat |= flatten("llm.input_messages", call.history[flattened:], flattened)
-        flattened = len(call.history)
-        if is_sampled := any(0 <= row - number < _SAMPLE for row in rows_at):
-            attributes = conversation.attributes(call)
-        else:
-            # The same, sooner. Strings that were seen before compare faster, so these calls are not timed.
-            attributes = conversation.attributes(call._replace(history=[])) | flat
-            attributes["input.value"] = json.dumps(request_body(MODEL, call.history, ()))
-        span = ReadableSpan(
-            "ChatCompletion", context, None, resource, attributes, start_time=now, end_time=now
-        )
-        _, bounding = timed(exporter.export, [span])
-        bounded = backend.spans.pop()
-        _, reading = timed(archive.add, bounded)
-        if is_sampled:
-            _, encoding = timed(_Encoder().export, [span])
-            restored, rebuilding = timed(archive.restore, bounded)
-            if dict(restored.span.attributes) != attributes:
-                raise click.ClickException(f"call {number} did not restore exactly")
-            sample.append((otlp_bytes(span), otlp_bytes(bounded), encoding, bounding, reading + rebuilding))
-        if number in rows_at:
-            page.progress(f"scaling: call {number}")
-            rows.append(_row(number, len(call.history), *map(median, zip(*sample[-_SAMPLE:], strict=True))))
-    headings = [
-        "Call", "Messages", "Stock bytes", "freshspan bytes", "Stock export", "freshspan export",
-        "Per message", "Restore", "Per MB restored",
-    ]  # fmt: skip
-    return {"scaling": page.table(headings, rows, labels=0)}
+class _Timed(SpanExporter):
+    def __init__(self, inner: SpanExporter) -> None:
+        self._inner, self.seconds = inner, 0.0
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        result, seconds = timed(self._inner.export, spans)
+        self.seconds += seconds
+        return result
 
 
-def _row(number, messages, whole, bounded, encoding, bounding, restoring) -> list[str]:
-    return [
-        f"{number:,}",
-        f"{messages:,}",
-        page.size(whole),
-        f"{bounded:,.0f} B",
-        f"{encoding * 1e3:.2f} ms",
-        f"{bounding * 1e3:.2f} ms",
-        f"{bounding * 1e6 / messages:.2f} µs",
-        f"{restoring * 1e3:.2f} ms",
-        f"{restoring * 1e9 / whole:.1f} ms",
-    ]
+def _export(sessions: int, calls: int, path: Path) -> tuple[Cost, str]:
+    """Write bounded spans. Returns what bounding them cost, and the id of the last model call."""
+    with path.open("w", encoding="utf-8") as stream:
+        file = _File(stream)
+        bounding, provider = _Timed(FreshnessSpanExporter(file)), complete_provider("benchmark")
+        provider.add_span_processor(SimpleSpanProcessor(bounding))
+        for session in range(sessions):
+            Player(provider.get_tracer("benchmark")).play(generated.agent_turns(calls // 2, session))
+    return Cost(bounding.seconds - file.seconds, peak_bytes()), file.last_call
+
+
+def _cost(arguments: Sequence[str | os.PathLike]) -> Cost:
+    """Of one command, which must be this process's only child."""
+    command = [sys.executable, "-m", "freshspan", *arguments]
+    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    if done.returncode:
+        raise click.ClickException(f"freshspan {arguments[0]} failed: {done.stderr}")
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return Cost(usage.ru_utime + usage.ru_stime, peak_bytes(resource.RUSAGE_CHILDREN))

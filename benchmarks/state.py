@@ -1,18 +1,22 @@
-"""Does `max_state_bytes` hold in measured memory? The constants in ledger.py and marks.py are set from this.
+"""Does `max_state_bytes` hold in measured memory? The engine's estimates of its state are set from this.
 
-Each scenario overfills a processor with default options, in a process of its own.
+Each scenario overfills a processor, in a process of its own.
 """
 
 import json
 from collections.abc import Iterator
 
-from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 import freshspan
 from benchmarks import page
+from benchmarks.data import Data
 from benchmarks.meters import Discard, in_new_process, peak_bytes
-from freshspan.engine.options import Options
+from freshspan.demo.comparison import complete_provider
+
+#: A quarter of the default, which fills sooner.
+_CAP = 16_000_000
+_KIND = "openinference.span.kind"
 
 
 def call(topic: int, first: int, last: int, session: bool = True) -> dict:
@@ -22,7 +26,7 @@ def call(topic: int, first: int, last: int, session: bool = True) -> dict:
         for at in range(first, last)
     ]
     return {
-        "openinference.span.kind": "LLM",
+        _KIND: "LLM",
         **({"session.id": f"session-{topic}"} if session else {}),
         "input.value": json.dumps({"messages": messages}),
         **{
@@ -34,46 +38,56 @@ def call(topic: int, first: int, last: int, session: bool = True) -> dict:
 
 
 def short(session: bool = True) -> Iterator[dict]:
-    return (call(topic, 0, length, session) for topic in range(100_000) for length in (1, 3))
+    return (call(topic, 0, length, session) for topic in range(10_000) for length in (1, 3))
 
 
 def long(session: bool = True) -> Iterator[dict]:
     # A dict is emptiest just after it has grown, as it has at 342 entries.
-    return (call(topic, 0, length, session) for topic in range(1_000) for length in (343, 345))
+    return (call(topic, 0, length, session) for topic in range(200) for length in (343, 345))
 
 
 def sliding() -> Iterator[dict]:
-    return (call(topic, at, at + 43) for topic in range(1_200) for at in range(0, 301, 20))
+    return (call(topic, at, at + 43) for topic in range(300) for at in range(0, 301, 20))
+
+
+def with_state() -> Iterator[dict]:
+    """Chain spans that repeat a framework's state, and belong to no model call."""
+    for topic in range(3_000):
+        attributes = call(topic, 0, 40)
+        yield {key: attributes[key] for key in ("session.id", "input.value")} | {_KIND: "CHAIN"}
 
 
 #: What each plays, and whether its requests succeed.
 SCENARIOS = {
-    "sessions": ("100,000 sessions of two calls, each session marked", short, True),
-    "anonymous": ("100,000 conversations with no session", lambda: short(False), True),
-    "long": ("1,000 sessions of 345 messages", long, True),
-    "long-anonymous": ("1,000 conversations of 345 messages with no session", lambda: long(False), True),
-    "sliding": ("1,200 sessions that slide over 343 messages", sliding, True),
-    "outage": ("1,000 sessions of 345 messages, every request failing", long, False),
+    "marked sessions of two calls": (short, True),
+    "conversations of two calls with no session": (lambda: short(False), True),
+    "sessions of 345 messages": (long, True),
+    "conversations of 345 messages with no session": (lambda: long(False), True),
+    "sessions that slide over 343 messages": (sliding, True),
+    "sessions of chain spans with state": (with_state, True),
+    "sessions of 345 messages, every request failing": (long, False),
 }
 
 
-def measure(name: str) -> tuple[int, int]:
-    _, play, succeeds = SCENARIOS[name]
-    processor = freshspan.FreshnessSpanProcessor(SimpleSpanProcessor(Discard(succeeds)))
-    provider = TracerProvider()
+def measure(name: str) -> int:
+    play, succeeds = SCENARIOS[name]
+    processor = freshspan.FreshnessSpanProcessor(SimpleSpanProcessor(Discard(succeeds)), max_state_bytes=_CAP)
+    provider = complete_provider("benchmark")
     provider.add_span_processor(processor)
     tracer, before = provider.get_tracer("state"), peak_bytes()
     for attributes in play():
         tracer.start_span("call", attributes=attributes).end()
-        if name == "sessions" and "llm.input_messages.1.message.role" in attributes:
+        if play is short and "llm.input_messages.1.message.role" in attributes:
             freshspan.mark_compaction(attributes["session.id"])
-    return peak_bytes() - before, len(processor._pipeline.engine.store)
+    return peak_bytes() - before
 
 
-def run() -> page.Sections:
-    rows, cap = [], Options().max_state_bytes
-    for name, (description, *_) in SCENARIOS.items():
-        page.progress(f"state: {description}")
-        grown, held = in_new_process(measure, name)
-        rows.append([description, page.size(grown), f"{grown / cap:.0%}", f"{held:,}"])
-    return {"state": page.table(["Load", "Peak memory", "Of the cap", "Ledgers held at the end"], rows)}
+def run(_: Data) -> page.Sections:
+    peaks = []
+    for name in SCENARIOS:
+        peaks.append(in_new_process(measure, name))
+        page.progress(f"state: {name}: {peaks[-1] / _CAP:.0%} of the cap")
+    return {
+        "state": f"Under {len(peaks)} loads that overfill a `max_state_bytes` of {page.size(_CAP)}, "
+        f"peak memory rose by at most {page.size(max(peaks))}."
+    }

@@ -2,20 +2,19 @@
 
 import gzip
 import json
-from pathlib import Path
+import lzma
+from itertools import chain
 
 import click
 import pytest
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
-from benchmarks import audit, contenders, export, page, scaling, workloads
-from benchmarks.contenders import Relay, Sdk
-from benchmarks.receiver import Request, receiving
+from benchmarks import audit, contenders, data, loss, page, savings, scaling, workloads
+from benchmarks.__main__ import PAGES
+from benchmarks.contenders import DELTA, STOCK, TURN, Relay, Sdk
+from benchmarks.runs import Run
 from benchmarks.workloads import Compaction, Conversation, Workload
 from support.chat import assistant, calls, result, system, user
-from support.rig import Rig
-
-DOCS = Path(__file__).parent.parent / "docs/benchmarks.md"
+from support.replay import CAPTURES
 
 #: Five calls and thirteen messages. NeMo Relay's rule drops the two that are marked.
 LOSSY_SHAPES = Conversation(
@@ -29,72 +28,87 @@ LOSSY_SHAPES = Conversation(
     ],
 )
 WORKLOAD = Workload("shapes", [LOSSY_SHAPES])
+RUN = Run("langchain", CAPTURES / "langchain.otlp.jsonl.gz")
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def in_this_process(monkeypatch):
     monkeypatch.setattr(contenders, "in_new_process", lambda work, *arguments: work(*arguments))
+    monkeypatch.setattr(savings, "needs_another_run", lambda seconds: False)
 
 
-def received(contender, workload=WORKLOAD):
-    with receiving() as (url, requests):
-        contender.play(workload, url, "test")
-    return requests, [span for request in requests for span in request.spans()]
+def received(contender, source=WORKLOAD):
+    """The spans of each request."""
+    return [request.spans() for request in contenders.received_from(contender, source)[0]]
 
 
 @pytest.mark.parametrize(
     ("contender", "never_exported", "whole_prompts"),
-    [
-        (Sdk(), 0, 5),
-        (Sdk("turn"), 0, 5),
-        (Sdk("delta", gzip=True), 0, 5),
-        (Sdk("lossy"), 2, 1),
-        (Relay(full_payloads=True), 0, 5),
-        (Relay(), 2, 1),
-    ],
+    [(STOCK, 0, 5), (Sdk("lossy"), 2, 1), (Relay(full_payloads=True), 0, 5), (Relay(), 2, 1)],
 )
 def test_it_counts_what_never_arrived(contender, never_exported, whole_prompts):
     if isinstance(contender, Relay):
         pytest.importorskip("nemo_relay", reason="it is in the bench extra")
 
-    found = audit.audit(WORKLOAD, received(contender)[1])
+    found = audit.audit(WORKLOAD, chain(*received(contender)))
 
-    assert found[:3] == (13, never_exported, whole_prompts)
-
-
-def test_messages_that_were_sent_ahead_count_as_exported():
-    conversation = Conversation("one call", [*(user(f"{n} {'.' * 200}") for n in range(60)), assistant("a")])
-    rig = Rig(max_request_bytes=5000)
-    rig.emit(conversation.attributes(next(conversation.calls())))
-    spans = Request(encode_spans(rig.spans).SerializeToString(), is_gzipped=False).spans()
-
-    found = audit.audit(Workload("large", [conversation]), spans)
-
-    assert len(spans) > 2
-    assert found == (61, 0, 1, [[sum(span.ByteSize() for span in spans)]])
+    assert found == (13, never_exported, 5, whole_prompts)
 
 
 def test_a_lost_span_stops_the_benchmark():
     with pytest.raises(click.ClickException, match="4 of 5 model calls arrived"):
-        audit.audit(WORKLOAD, received(Sdk())[1][1:])
+        audit.audit(WORKLOAD, chain(*received(STOCK)[1:]))
 
 
-def test_bytes_are_those_on_the_wire_and_their_parts_add_up(in_this_process):
-    plain, zipped = (export.measure(Sdk("turn", gzip), WORKLOAD) for gzip in (False, True))
+@pytest.mark.parametrize("source", [WORKLOAD, RUN])
+def test_each_model_call_has_a_request_of_its_own(source):
+    kinds = [[span.attributes["openinference.span.kind"] for span in each] for each in received(TURN, source)]
 
-    spans = sum(plain.audit.call_bytes[0])
-    assert zipped.wire_bytes < spans / 2
-    assert spans < plain.wire_bytes < spans + 400
-    assert sum(plain.parts.values()) == plain.wire_bytes
+    assert {each.count("LLM") for each in kinds} == {0, 1}
 
 
-def test_our_own_bytes_are_what_the_stock_sdk_would_not_have_sent():
-    first_call = Workload("fresh", [Conversation("fresh", LOSSY_SHAPES.messages[:3])])
-    stock, ours = (received(contender, first_call)[1] for contender in (Sdk(), Sdk("turn")))
+def test_a_run_is_played_with_the_spans_and_the_parents_that_were_recorded():
+    played, recorded = list(chain(*received(STOCK, RUN))), RUN.spans()
 
-    added = sum(span.ByteSize() for span in ours) - sum(span.ByteSize() for span in stock)
-    assert audit.breakdown(ours, 0)[audit.OWN] == added > 0
-    assert audit.breakdown(stock, 0)[audit.OWN] == 0
+    names = {span.span_id: span.name for span in played} | {s.context.span_id: s.name for s in recorded}
+    assert [(span.name, names.get(span.parent_id), span.attributes) for span in played] == [
+        (span.name, names.get(span.parent and span.parent.span_id), dict(span.attributes))
+        for span in recorded
+    ]
+
+
+def test_bytes_are_those_on_the_wire():
+    measured = savings.measure(WORKLOAD)
+
+    assert len(measured.call_bytes[TURN]) == 5
+    assert sum(measured.call_bytes[TURN]) < measured.wire_bytes[TURN] < sum(measured.call_bytes[TURN]) + 1500
+    assert measured.wire_bytes[savings.GZIP] < measured.wire_bytes[STOCK] * 0.7
+
+
+def test_a_saving_that_does_not_restore_stops_the_benchmark(monkeypatch):
+    monkeypatch.setattr(savings, "LEAST", Sdk("lossy"))
+
+    with pytest.raises(click.ClickException, match="shapes did not restore exactly under `lossy`"):
+        savings.measure(WORKLOAD)
+
+
+def test_only_prompts_that_relied_on_a_lost_request_count_as_incomplete(monkeypatch):
+    monkeypatch.setattr(loss, "_REQUESTS", 1)
+    # The second of the five calls is lost, so three of the four that are stored lack its messages.
+    monkeypatch.setattr(loss.random.Random, "randrange", lambda self, stop: 1)
+
+    shares = [loss.share_incomplete(received(pipeline), 1, 100) for pipeline in (STOCK, DELTA)]
+
+    assert shares == [0, 0.75]
+
+
+def test_a_folder_is_sorted_into_conversations_and_traces(tmp_path):
+    (tmp_path / "mine.jsonl").write_text(json.dumps({"id": 1, "messages": [user("q"), assistant("a")]}))
+    (tmp_path / "app.otlp.jsonl.xz").write_bytes(lzma.compress(gzip.decompress(RUN.path.read_bytes())))
+
+    (workload,), (run,) = data.read([tmp_path])
+
+    assert (workload.name, run.name, len(run.spans())) == ("mine", "app", len(RUN.spans()))
 
 
 def test_a_compaction_replaces_the_history():
@@ -111,12 +125,17 @@ def test_a_conversation_can_be_cut_after_a_call():
     assert LOSSY_SHAPES.first(100) == LOSSY_SHAPES
 
 
-def test_every_table_has_a_place_in_the_docs_and_a_row_for_each_case(in_this_process):
-    sections = export.sections(export.run([WORKLOAD])) | scaling.run(rows_at=(2, 40))
+def test_every_table_has_a_place_in_the_docs(monkeypatch):
+    monkeypatch.setattr(loss, "_REQUESTS", 1)
+    monkeypatch.setattr(scaling, "SHAPES", [(1, 4)])
+    small = data.Data([WORKLOAD], [])
 
-    assert all(f"| {contender.name} " in sections["contenders"] for contender in contenders.available())
-    assert len(sections["scaling"].splitlines()) == 4
-    assert all(f"<!-- benchmark: {name} -->" in DOCS.read_text(encoding="utf-8") for name in sections)
+    sections = savings.run(small) | loss.run(small) | scaling.run(small)
+
+    pages = "".join(path.read_text(encoding="utf-8") for path in PAGES)
+    assert all(f"<!-- benchmark: {name} -->" in pages for name in sections)
+    assert "| shapes " in sections["savings"]
+    assert "| `report` " in sections["scaling"]
 
 
 def test_updating_a_page_replaces_only_the_tables_that_were_measured(tmp_path):
