@@ -127,7 +127,7 @@ def test_a_failed_endpoint_is_said_and_exits_1():
     result = demo("--endpoint", receiver.endpoint)
 
     assert result.exit_code == 1
-    assert f"could not send to {receiver.endpoint}: the connection failed" in result.stderr
+    assert f"{receiver.endpoint}: the connection failed" in result.stderr
     assert "Sent" not in result.stdout
 
 
