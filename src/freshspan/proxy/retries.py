@@ -1,7 +1,8 @@
 """Keep spans restorable when a client sends them again.
 
-After a time-out or a refusal, the backend may have stored a request all the same. Given a span twice, Phoenix
-keeps the first copy, Jaeger both, and others the last. So that it does not matter which copy stays:
+After a time-out or a server's error, the backend may have stored a request all the same. Of a span that
+comes twice, Phoenix keeps the first copy and Jaeger both, and a backend may keep the last. So that it does
+not matter which copy stays:
 
 - A span that was sent before is bounded apart, with only the spans that were in its request. No later span
   relies on that copy, and it relies on no earlier span.
@@ -41,12 +42,13 @@ class Retries:
 class Attempt:
     """One request of a client, which may hold spans that earlier ones held."""
 
-    __slots__ = ("_credential", "_retries", "is_overtaken")
+    __slots__ = ("_credential", "_replaced", "_retries", "is_overtaken")
 
     def __init__(self, retries: Retries, credential: bytes) -> None:
         self._retries, self._credential = retries, credential
         #: Whether a later attempt holds one of its spans.
         self.is_overtaken = False
+        self._replaced: dict[int, tuple[Attempt, int]] = {}
 
     def sort_out(self, spans: list[SealedSpan]) -> tuple[list[SealedSpan], list[SealedSpan]]:
         """The spans that an earlier attempt delivered, and those that are still to go."""
@@ -71,18 +73,24 @@ class Attempt:
                 attempt.is_overtaken = True
             _remember(self._retries.sent, key, (self, number))
             groups[number].append(span)
-        return [
-            (self._credential if number == _NEVER_SENT else self._one_off_credential(), members)
-            for number, members in groups.items()
-        ]
+        return [(b"%b%d" % (self._credential, number), members) for number, members in groups.items()]
 
     def note_request(self, spans: Iterable[Span]) -> None:
         """Call this before the request is sent."""
         entry = self, next(self._retries.numbers)
-        for span in spans:
-            _remember(self._retries.sent, self._key(span), entry)
+        sent = self._retries.sent
+        self._replaced = {key: sent.get(key, entry) for key in map(self._key, spans)}
+        for key in self._replaced:
+            _remember(sent, key, entry)
+
+    def withdraw_request(self) -> None:
+        """The backend has certainly stored none of the last request, so its spans need not be kept apart."""
+        if not self.is_overtaken:
+            for key, entry in self._replaced.items():
+                _remember(self._retries.sent, key, entry)
 
     def finish(self, delivered: Sequence[SealedSpan], *, is_acknowledged: bool) -> None:
+        self._replaced = {}
         unacknowledged = self._retries.unacknowledged
         if not is_acknowledged:
             for span in delivered:
@@ -94,9 +102,6 @@ class Attempt:
     def _key(self, span: Span) -> int:
         # With the start time, since a program that seeds `random` repeats its ids.
         return hash((self._credential, span.origin.original, span.trace_id, span.span_id, span.start_time))
-
-    def _one_off_credential(self) -> bytes:
-        return b"%b%d" % (self._credential, next(self._retries.numbers))
 
 
 def _remember(table: OrderedDict[int, V], key: int, value: V) -> None:

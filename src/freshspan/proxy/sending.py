@@ -69,6 +69,8 @@ class Sender:
                     raise Refusal.for_now("a retry of this request has taken over")
                 part = parts.next_part(search.next_size())
                 answer = await self._export(len(part.data), _like(body, part.data), caller, search)
+                if 400 <= answer.status < 500:
+                    attempt.withdraw_request()
                 if answer.status == 413 and search.should_retry(len(part.data)):
                     parts.try_again()
                     continue

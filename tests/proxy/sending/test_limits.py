@@ -1,0 +1,156 @@
+"""Bad input is refused with the specification's status, and load beyond the cap is told to come back."""
+
+import gzip
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import grpc
+import pytest
+import requests
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from support.backends import wait_until
+from support.proxy import running_proxy
+from support.proxy_ends import PROTOBUF, Recorder, Reply, call_grpc, conversation, post
+
+MAX_BODY_BYTES = 1_000_000
+FLAGS = ("--max-body-bytes", MAX_BODY_BYTES, "--max-memory-bytes", 10_000_000)
+GZIP, JSON = {"Content-Encoding": "gzip"}, {"Content-Type": "application/json"}
+SECRET = "hunter2"
+
+
+def in_json(span):
+    return b'{"resourceSpans": [{"scopeSpans": [{"spans": [%b]}]}]}' % span
+
+
+def with_scopes(scopes, **resource):
+    request = ExportTraceServiceRequest(resource_spans=[{"scope_spans": scopes, **resource}])
+    return request.SerializeToString()
+
+
+MANY_SCOPES = [{"schema_url": str(number), "spans": [{"name": "a"}]} for number in range(1000)]
+MANY_SCOPES.append({"spans": [{"attributes": [{"key": "llm.system"}]}]})
+BAD_INPUT = {
+    "not protobuf": (b"hunter2 is no protobuf", {}, 400, "protobuf"),
+    "cut protobuf": (with_scopes(MANY_SCOPES)[:-3], {}, 400, "protobuf"),
+    "not JSON": (b'{"hunter2', JSON, 400, "JSON"),
+    "a JSON array": (b'["hunter2"]', JSON, 400, "JSON"),
+    "a bad id": (in_json(b'{"traceId": "hunter2"}'), JSON, 400, "trace id"),
+    "a wrong field type": (in_json(b'{"attributes": "hunter2"}'), JSON, 400, "JSON"),
+    "deep JSON": (b"[" * 20_000, JSON, 400, "nested"),
+    "not gzip": (b"hunter2", GZIP, 400, "gzip"),
+    "cut gzip": (gzip.compress(b"")[:-4], GZIP, 400, "gzip"),
+    "another encoding": (b"", {"Content-Encoding": "br"}, 415, "gzip"),
+    "another type": (b"", {"Content-Type": "text/plain"}, 415, PROTOBUF),
+    "too large": (bytes(MAX_BODY_BYTES + 1), {}, 413, "--max-body-bytes"),
+    "a gzip bomb": (gzip.compress(bytes(10_000_000)) * 90, GZIP, 413, "--max-body-bytes"),
+    "empty resources": (b"\x0a\x00" * 400_000, {}, 413, "--max-memory-bytes"),
+    "empty spans in JSON": (in_json(b"{}," * 300_000 + b"{}"), JSON, 413, "--max-memory-bytes"),
+    "a large resource with many scopes": (
+        with_scopes(MANY_SCOPES, schema_url="x" * 100_000),
+        {},
+        413,
+        "--max-memory-bytes",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BAD_INPUT)
+def test_bad_input_over_http(proxy, backend, name):
+    body, headers, status, words = BAD_INPUT[name]
+    response = post(proxy, body, headers)
+    assert response.status_code == status
+    if "Content-Type" in headers:
+        message = response.json()["message"]
+    else:
+        message = Status.FromString(response.content).message
+    assert words in message
+    assert SECRET not in message + proxy.output
+    assert not backend.requests
+    assert proxy.metric("proxy_reserved_bytes") == 0
+
+
+def test_another_method(proxy):
+    response = requests.get(f"{proxy.url}/v1/traces", timeout=60)
+    assert (response.status_code, response.headers["Allow"]) == (405, "POST")
+
+
+def test_a_chunked_body_that_is_too_large(proxy, backend):
+    chunks = (bytes(100_000) for _ in range(11))
+    response = requests.post(f"{proxy.url}/v1/logs", chunks, headers={"Content-Type": PROTOBUF}, timeout=60)
+    assert (response.status_code, backend.requests) == (413, [])
+
+
+@pytest.mark.parametrize(
+    ("size", "compression", "code"),
+    [
+        (10, None, "INVALID_ARGUMENT"),
+        (MAX_BODY_BYTES + 1, None, "RESOURCE_EXHAUSTED"),
+        (20 * MAX_BODY_BYTES, grpc.Compression.Gzip, "RESOURCE_EXHAUSTED"),
+    ],
+)
+def test_bad_input_over_grpc(proxy, backend, size, compression, code):
+    with pytest.raises(grpc.RpcError) as raised:
+        call_grpc(proxy, b"\xff" * size, compression=compression)
+    assert (raised.value.code().name, backend.requests) == (code, [])
+    assert not raised.value.trailing_metadata()
+
+
+def test_past_the_cap_clients_are_told_to_retry(proxy, backend):
+    recorder, gate = Recorder(), threading.Event()
+    spans = [recorder.emit({"db.query.text": "x" * 900_000}) for _ in range(12)]
+    backend.rule = lambda request: Reply(gate=gate)
+    with ThreadPoolExecutor(len(spans)) as threads:
+        held = []
+        for span in spans:
+            pending = threads.submit(post, proxy, [span])
+            wait_until(lambda p=pending: p.done() or len(backend.requests) > len(held), "the proxy")
+            if pending.done():
+                break
+            held.append(pending)
+        refused = pending.result()
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert 900_000 * len(held) < proxy.metric("proxy_reserved_bytes") <= 10_000_000
+        with pytest.raises(grpc.RpcError) as raised:
+            call_grpc(proxy, [span])
+        assert raised.value.code() is grpc.StatusCode.UNAVAILABLE
+        assert "google.rpc.retryinfo-bin" in dict(raised.value.trailing_metadata())
+        gate.set()
+    assert held and all(each.result().ok for each in held)
+    assert post(proxy, [span]).ok
+
+
+def connect(proxy):
+    url = urlsplit(proxy.url)
+    return socket.create_connection((url.hostname, url.port), timeout=60)
+
+
+HEAD = f"POST /v1/traces HTTP/1.1\r\nHost: x\r\nContent-Type: {PROTOBUF}\r\nContent-Length: 900000\r\n\r\n"
+
+
+def test_a_client_that_stalls_or_leaves_gives_its_memory_back(backend):
+    with running_proxy(backend.url, "--timeout", 1) as proxy:
+        with connect(proxy) as leaving, connect(proxy) as stalling:
+            for client in (leaving, stalling):
+                client.sendall(HEAD.encode() + bytes(1000))
+            leaving.close()
+            assert stalling.recv(100).startswith(b"HTTP/1.1 408")
+        assert proxy.metric("proxy_reserved_bytes") == 0
+    assert not backend.requests
+
+
+def test_the_log_holds_no_content_and_no_credential(backend):
+    spans = conversation(2, SECRET)
+    quoting = {"Content-Type": "text/plain", "Location": f"/?key={SECRET}"}
+    backend.replies = [Reply(401, SECRET.encode(), quoting), Reply(302, b"", quoting), Reply(None)]
+    with running_proxy(backend.url) as proxy:
+        for _ in range(3):
+            assert not post(proxy, spans, {"Authorization": SECRET}, f"/v1/traces?key={SECRET}").ok
+        with connect(proxy) as client:
+            client.sendall(f"POST /v1/traces HTTP/1.1\r\nAuthorization : {SECRET}\r\n\r\n".encode())
+            assert b" 400 " in client.recv(100)
+        assert "the backend answered 401" in proxy.output
+        assert SECRET not in proxy.output
