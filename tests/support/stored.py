@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanContext
 from freshspan.engine.options import Options
 from freshspan.otlp.json_spans import encode_span
 from freshspan.report.advice import advise
-from freshspan.report.bounding import bound_spool
+from freshspan.report.bounding import Bounding
 from freshspan.report.spool import open_spool
 from freshspan.report.survey import Survey
 from freshspan.sources.otlp_json import write_spans
@@ -50,10 +50,9 @@ def conversation(histories, start=1, *, parent=None, session="s", tools=(), extr
 
 def bounded(spans, **options):
     with open_spool() as spool:
-        for each in spans:
-            spool.add(stored(each))
-        bound_spool(spool, Options(**options), lambda done: None)
-        return list(map(readable, spool.in_order_of_arrival()))
+        bounding = Bounding(spool, map(stored, spans))
+        bounding.run(Options(**options), lambda done: None)
+        return list(map(readable, bounding))
 
 
 def reported(spans):

@@ -1,6 +1,5 @@
 """`freshspan bound`: shrink stored traces."""
 
-from collections.abc import Iterator
 from typing import get_args
 
 import click
@@ -13,10 +12,9 @@ from freshspan.cli.replaying import takes_options
 from freshspan.engine.options import Options, Window
 from freshspan.otlp.json_spans import write_lines
 from freshspan.prompts.wording import counted, saving, size
-from freshspan.report.bounding import Outcome, bound_spool
+from freshspan.report.bounding import Bounding
 from freshspan.report.replay import collected_warnings
-from freshspan.report.spool import Spool, open_spool
-from freshspan.spans import Span
+from freshspan.report.spool import open_spool
 
 
 @click.command()
@@ -39,29 +37,22 @@ def bound(inputs: Inputs, output: str, options: Options) -> None:
     `freshspan restore` turns them back into the input.
     """
     with open_output(output, inputs.paths) as stream, open_spool() as spool:
-        for span in inputs:
-            spool.add(span)
+        bounding = Bounding(spool, inputs)
         with collected_warnings() as warnings, progress("Bounding", spool.distinct) as on_progress:
-            outcome = bound_spool(spool, options, on_progress)
-        write_lines(_with_progress(spool), stream)
-    if options.window == "lossy" and outcome.bounded:
+            bounding.run(options, on_progress)
+        with progress("Writing"):
+            write_lines(bounding, stream)
+    if options.window == "lossy" and bounding.bounded:
         warnings.append("the lossy window drops messages for good; keep the input if you may need them")
     for warning in warnings:
         echo(f"Warning: {warning}", err=True)
-    echo(_summary(outcome, options.window), err=True)
+    echo(_summary(bounding, spool.distinct, options.window), err=True)
 
 
-def _with_progress(spool: Spool) -> Iterator[Span]:
-    with progress("Writing", spool.distinct + spool.duplicates) as on_progress:
-        for done, span in enumerate(spool.in_order_of_arrival()):
-            on_progress(done)
-            yield span
-
-
-def _summary(outcome: Outcome, window: Window) -> str:
-    already = f" ({outcome.already_bounded:,} already were)" if outcome.already_bounded else ""
-    before, after = outcome.bytes_before, outcome.bytes_after
+def _summary(bounding: Bounding, spans: int, window: Window) -> str:
+    already = f" ({bounding.already_bounded:,} already were)" if bounding.already_bounded else ""
+    before, after = bounding.bytes_before, bounding.bytes_after
     return (
-        f"Bounded {outcome.bounded:,} of {counted(outcome.spans, 'span')}{already} with window {window}: "
+        f"Bounded {bounding.bounded:,} of {counted(spans, 'span')}{already} with window {window}: "
         f"{size(before)} to {size(after)} as OTLP protobuf, {saving(before, after)}."
     )

@@ -32,7 +32,7 @@ def report(inputs: Inputs, options: Options, as_json: bool) -> None:
         survey = Survey(spool, options)
         for span in inputs:
             survey.add(span, inputs.is_selected(span))
-        with progress("Measuring", 2 * spool.distinct) as on_progress:
+        with progress("Measuring", spool.distinct) as on_progress:
             findings = survey.run(on_progress)
     findings.advice, findings.warnings = advise(findings), warnings
     if as_json:

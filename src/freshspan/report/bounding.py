@@ -1,39 +1,42 @@
 """Bound stored spans."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from freshspan.engine import Options
 from freshspan.report.replay import Replay
 from freshspan.report.spool import Spool
 from freshspan.restoring import is_bounded
+from freshspan.spans import Span
 from freshspan.spans.sizes import span_size
 
 
-@dataclass
-class Outcome:
-    """Each distinct span counts once. Sizes are OTLP protobuf bytes."""
+class Bounding:
+    """`run` it, then iterate for the spans in the order given. Figures count each distinct span once."""
 
-    spans: int = 0
-    bounded: int = 0
-    already_bounded: int = 0
-    bytes_before: int = 0
-    bytes_after: int = 0
+    def __init__(self, spool: Spool, spans: Iterable[Span]) -> None:
+        self._spool, self._arrivals = spool, array("q", map(spool.add, spans))
+        #: By a span's number, the numbers of what takes its place. Arrays take 16 bytes a span.
+        self._firsts = array("q", range(max(self._arrivals, default=0) + 1))
+        self._lasts = self._firsts[:]
+        self.bounded = self.already_bounded = self.bytes_before = self.bytes_after = 0
 
+    def run(self, options: Options, on_progress: Callable[[int], None]) -> None:
+        """A file loses no request, so nothing is resent."""
+        replay = Replay(self._spool, [replace(options, resend=False)])
+        for done, (number, span, _, (exported,)) in enumerate(replay.play(self._spool.span)):
+            self.bytes_before += (size := span_size(span))
+            if exported[-1] is span:
+                self.already_bounded += is_bounded(span)
+                self.bytes_after += size
+            else:
+                numbers = list(map(self._spool.keep, exported))
+                self._firsts[number], self._lasts[number] = numbers[0], numbers[-1]
+                self.bounded += 1
+                self.bytes_after += sum(map(span_size, exported))
+            on_progress(done)
 
-def bound_spool(spool: Spool, options: Options, on_progress: Callable[[int], None]) -> Outcome:
-    """Replace each span of the spool by its bounded form. A file loses no request, so nothing is resent."""
-    outcome = Outcome()
-    for number, span, _, (exported,) in Replay(spool, [replace(options, resend=False)]).play(spool.span):
-        size = span_size(span)
-        outcome.spans += 1
-        outcome.bytes_before += size
-        if exported[-1] is span:
-            outcome.already_bounded += is_bounded(span)
-            outcome.bytes_after += size
-        else:
-            spool.replace(number, exported)
-            outcome.bounded += 1
-            outcome.bytes_after += sum(map(span_size, exported))
-        on_progress(outcome.spans)
-    return outcome
+    def __iter__(self) -> Iterator[Span]:
+        for number in self._arrivals:
+            yield from map(self._spool.span, range(self._firsts[number], self._lasts[number] + 1))

@@ -90,8 +90,8 @@ class Report:
     bounded: Bounded | None = None
     #: Bytes under each window with catch-ups, when each span goes in a request of its own.
     live_windows: dict[str, int] = field(default_factory=dict)
-    #: How many spans the forecasts were measured on. `stock.windows["turn"]` is always measured on all.
-    sampled_spans: int = 0
+    #: How many spans were played for "turn" and what remains, and for the "others" of the forecasts.
+    sampled_spans: dict[str, int] = field(default_factory=dict)
     #: What remains under the `turn` window, or on the span as it is if that is already bounded.
     largest_attributes: list[Attribute] = field(default_factory=list)
     largest_spans: list[SpanName] = field(default_factory=list)

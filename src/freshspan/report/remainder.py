@@ -14,7 +14,7 @@ from freshspan.layout.attributes import FRESHNESS, STALE
 from freshspan.layout.lists import find_lists
 from freshspan.report.findings import Attribute, Report, SpanName
 from freshspan.spans import Span
-from freshspan.spans.sizes import attribute_size, event_size
+from freshspan.spans.sizes import attribute_size, event_size, span_size
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -49,7 +49,9 @@ class Remainder:
             options={option.window_log: _WINDOW_LOG, option.enable_long_distance_matching: True}
         )
 
-    def add(self, span: Span, kind: Kind, size: int) -> None:
+    def add(self, span: Span, kind: Kind, weight: float) -> int:
+        """Count the span `weight` times. Returns its size."""
+        size = span_size(span)
         sizes: dict[str, int] = {}
         for key, value in span.attributes.items():
             name = _attribute_name(key)
@@ -57,13 +59,14 @@ class Remainder:
         if span.events:
             sizes["(events)"] = sum(map(event_size, span.events))
         for name, count in sizes.items():
-            self._by_attribute[name, _SPANS[kind]] += count
-        self._by_span[span.name, max(sizes, key=sizes.__getitem__, default="")] += size
+            self._by_attribute[name, _SPANS[kind]] += round(count * weight)
+        self._by_span[span.name, max(sizes, key=sizes.__getitem__, default="")] += round(size * weight)
         self._by_attribute, self._by_span = _capped(self._by_attribute), _capped(self._by_span)
         if kind is Kind.CALL and span.attributes.get(FRESHNESS) == STALE:
-            self._instructions += _instruction_and_tool_size(span)
+            self._instructions += round(_instruction_and_tool_size(span) * weight)
         if self._text < 1 << _WINDOW_LOG:
             self._compress(span)
+        return size
 
     def write_to(self, report: Report) -> None:
         largest = self._by_attribute.most_common(_LISTED_ATTRIBUTES)

@@ -1,8 +1,9 @@
 """Give stored spans to engines in the order in which they ended, by their own clock."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,29 +29,34 @@ class Replay:
 
     def __init__(self, spool: Spool, options: Sequence[Options]) -> None:
         self._spool, self._now = spool, 0.0
-        self._engines = [Engine(each, lambda: self._now) for each in options]
+        self.engines = [Engine(each, lambda: self._now) for each in options]
         self._family = lru_cache(_OPEN_TRACES)(lambda trace_id: Family(spool.parents_in(trace_id)))
         self._no_family = Family()
 
-    def play(self, load: Callable[[int], Span | None]) -> Iterator[Played]:
-        """`load` gives the span to play for a number of the spool, or None to skip it."""
+    def play(
+        self, load: Callable[[int], Span | None], only: Container[int] | None = None
+    ) -> Iterator[Played]:
+        """Play all spans, or `only` those with these numbers. `load` gives each, or None to skip it."""
         for time, number, is_end in self._spool.moments():
             self._now = time / 1e9
             if not is_end:
                 # A span with marks ends after the calls that they reach.
                 marked = self._spool.span(number)
-                for engine in self._engines:
+                for engine in self.engines:
                     engine.places.note_marks(marked, self._lineage(marked))
-            elif span := load(number):
+            elif (only is None or number in only) and (span := load(number)):
                 lineage = self._lineage(span)
-                yield Played(number, span, lineage, [_export(each, span, lineage) for each in self._engines])
-
-    def latest_mark(self, played: Played) -> float:
-        """When the last compaction before the span just played was marked. Minus infinity if none was."""
-        return self._engines[0].places.place(played.span, played.lineage, b"").epoch.begin
+                yield Played(number, span, lineage, [_export(each, span, lineage) for each in self.engines])
 
     def _lineage(self, span: Span) -> Lineage:
         return (self._family(span.trace_id) if span.parent_id else self._no_family).lineage(span)
+
+
+def latest_marks(spool: Spool, options: Options) -> dict[int, float]:
+    """By a span's number, when the last compaction that reaches it was marked."""
+    replay = Replay(spool, [replace(options, window="full")])
+    played, place = replay.play(spool.span) if spool.has_marks else (), replay.engines[0].places.place
+    return {each.number: place(each.span, each.lineage, b"").epoch.begin for each in played}
 
 
 def _export(engine: Engine, span: Span, lineage: Lineage) -> list[Span]:

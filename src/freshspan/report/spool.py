@@ -1,9 +1,9 @@
 """Stored spans in temporary files, so that any number of them can be visited in any order."""
 
-import os
 import pickle
 import sqlite3
 import tempfile
+from array import array
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
@@ -15,25 +15,21 @@ from freshspan.engine.places import is_mark
 from freshspan.sources.errors import no_room
 from freshspan.spans import Span
 
-# A span's number is its offset in the file. Ids are text, because SQLite's integers are too short.
+# Ids are text, because SQLite's integers are too short. `namesake` tells apart spans with the same key.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE spans (
-    number INTEGER PRIMARY KEY, trace TEXT, id TEXT, parent TEXT, began INT, ended INT, has_marks INT
-);
-CREATE INDEX by_id ON spans (trace, id, began);
-CREATE TABLE arrivals (number INTEGER);
-CREATE TABLE replacements (number INTEGER PRIMARY KEY, stored_at INTEGER);
+    trace TEXT, id TEXT, began INT, namesake INT, number INT, parent TEXT, ended INT, has_marks INT,
+    PRIMARY KEY (trace, id, began, namesake)
+) WITHOUT ROWID;
 """
-_NAMESAKES = "SELECT number FROM spans WHERE trace = ? AND id = ? AND began = ? ORDER BY number DESC LIMIT 8"
+_INSERT = "INSERT OR IGNORE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_NAMESAKES = "SELECT number FROM spans WHERE (trace, id, began) = (?, ?, ?) ORDER BY namesake DESC LIMIT 8"
 _PARENTS = "SELECT number FROM spans WHERE trace = ?1 AND id IN (SELECT parent FROM spans WHERE trace = ?1)"
 _MOMENTS = """
 SELECT ended, number, 1 FROM spans UNION ALL SELECT min(began, ended), number, 0 FROM spans WHERE has_marks
 ORDER BY 1, 2, 3
 """
-_ARRIVALS = (
-    "SELECT number, stored_at FROM arrivals LEFT JOIN replacements USING (number) ORDER BY arrivals.rowid"
-)
 _LATEST_TIME = 2**63 - 1
 
 
@@ -53,27 +49,30 @@ class Spool:
     def __init__(self, file: IO[bytes], index: sqlite3.Connection) -> None:
         self._file, self._index = file, index
         index.executescript(_SCHEMA)
-        self.distinct = self.duplicates = 0
-        self.has_marks = False
+        #: Where each record of the file begins, by its number, and where the last one ends.
+        self._offsets = array("q", [0])
+        self.distinct, self.has_marks = 0, False
         # Spans that shared an origin must share it again, and it is worth writing only once.
         self._write_origin, self._read_origin = lru_cache(1024)(self._write), lru_cache(1024)(self._read)
 
     def add(self, span: Span) -> int:
         """Returns the number by which `span` gives it back."""
-        trace, id, began = f"{span.trace_id:x}", f"{span.span_id:x}", min(span.start_time, _LATEST_TIME)
-        for (number,) in self._index.execute(_NAMESAKES, (trace, id, began)).fetchall():
-            if _are_equal(span, self.span(number)):
-                self.duplicates += 1
-                break
-        else:
-            self.distinct += 1
-            number = self._write_span(span)
-            has_marks = any(is_mark(event.name) for event in span.events)
-            self.has_marks |= has_marks
-            row = number, trace, id, f"{span.parent_id:x}", began, min(span.end_time, _LATEST_TIME), has_marks
-            self._index.execute("INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        self._index.execute("INSERT INTO arrivals VALUES (?)", (number,))
-        return int(number)
+        number, has_marks = self.keep(span), any(is_mark(event.name) for event in span.events)
+        key = f"{span.trace_id:x}", f"{span.span_id:x}", min(span.start_time, _LATEST_TIME)
+        rest = number, f"{span.parent_id:x}", min(span.end_time, _LATEST_TIME), has_marks
+        if not self._index.execute(_INSERT, (*key, -1, *rest)).rowcount:
+            for (earlier,) in self._index.execute(_NAMESAKES, key).fetchall():
+                if _are_equal(span, self.span(earlier)):
+                    return int(earlier)
+            self._index.execute(_INSERT, (*key, number, *rest))
+        self.distinct += 1
+        self.has_marks |= has_marks
+        return number
+
+    def keep(self, span: Span) -> int:
+        """Like `add`, for a span that is only to be given back."""
+        origin_number: Any = self._write_origin(span.origin)
+        return self._write(replace(span, origin=origin_number))
 
     def span(self, number: int) -> Span:
         span: Span = self._read(number)
@@ -88,32 +87,19 @@ class Spool:
         """Time, number and whether it is an end: for each span's end, and the start of each with marks."""
         return self._index.execute(_MOMENTS)
 
-    def replace(self, number: int, spans: list[Span]) -> None:
-        """Have `in_order_of_arrival` give these in the place of a span."""
-        stored_at = self._write(list(map(self._write_span, spans)))
-        self._index.execute("INSERT INTO replacements VALUES (?, ?)", (number, stored_at))
-
-    def in_order_of_arrival(self) -> Iterator[Span]:
-        for number, stored_at in self._index.execute(_ARRIVALS):
-            yield from map(self.span, [number] if stored_at is None else self._read(stored_at))
-
-    def _write_span(self, span: Span) -> int:
-        origin_at: Any = self._write_origin(span.origin)
-        return self._write(replace(span, origin=origin_at))
-
     def _write(self, value: object) -> int:
-        data, offset = pickle.dumps(value, pickle.HIGHEST_PROTOCOL), self._file.seek(0, os.SEEK_END)
-        rest = memoryview(len(data).to_bytes(8, "big") + data)
+        rest = memoryview(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        self._offsets.append(self._file.seek(self._offsets[-1]) + len(rest))
         try:
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError as error:
             raise no_room(error.strerror) from None
-        return offset
+        return len(self._offsets) - 2
 
-    def _read(self, offset: int) -> Any:
-        self._file.seek(offset)
-        return pickle.loads(self._file.read(int.from_bytes(self._file.read(8), "big")))
+    def _read(self, number: int) -> Any:
+        start = self._file.seek(self._offsets[number])
+        return pickle.loads(self._file.read(self._offsets[number + 1] - start))
 
 
 def _are_equal(one: Span, other: Span) -> bool:

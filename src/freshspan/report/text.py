@@ -26,9 +26,12 @@ def report_lines(report: Report) -> Iterator[str]:
         yield _row("now", report.bytes)
     if report.stock:
         yield from _windows(report, report.stock)
-    if report.sampled_spans < report.spans:
-        which = "All forecasts but the first are" if report.stock else "Any gain under Advice is"
-        yield f"  {which} estimated from a sample of {counted(report.sampled_spans, 'span')}."
+    for_turn, for_others = report.sampled_spans.values()
+    if for_turn < report.spans:
+        yield f"  Forecasts and what remains are estimated, from {for_others:,} to {for_turn:,} of the spans."
+    elif for_others < report.spans and (report.stock or report.advice):
+        which = "Forecasts after the first" if report.stock else "Gains under Advice"
+        yield f"  {which} are estimated, from {for_others:,} of the spans."
     if report.cut_spans:
         yield f"  {counted(report.cut_spans, 'span')} already cut at the SDK's limit (by default 128)"
     yield from _remainder(report)
