@@ -86,8 +86,8 @@ class Plan(NamedTuple):
     #: To send in place of the request's own, so that the reply says which spans it holds.
     body: bytes | None = None
     url: URL | None = None
-    #: A reply whose media type ends otherwise is passed on unread.
-    media_type: str = "json"
+    #: A reply whose media type ends in none of these is passed on unread.
+    media_types: tuple[str, ...] = ("json",)
 
 
 #: Given a request's caller, address and body, a plan, or None if the reply can hold no span.

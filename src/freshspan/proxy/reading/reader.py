@@ -11,6 +11,7 @@ from aiohttp import hdrs, web
 from multidict import CIMultiDict
 from yarl import URL
 
+from freshspan.proxy.reading import jaeger, phoenix
 from freshspan.proxy.reading.backend import NETWORK_ERRORS, Backend, continued, read_up_to, request_headers
 from freshspan.proxy.reading.cache import Cache
 from freshspan.proxy.reading.exchange import MAX_REPLY_BYTES, Caller, Declined, Plan, Planner, RewriteRefused
@@ -20,7 +21,7 @@ from freshspan.proxy.reading.relay import relay_reply, relay_websocket
 MAX_QUERY_BYTES = 4 * 2**20
 #: How many replies are restored at once. The threads keep the event loop free to take spans.
 _THREADS = 8
-_ROUTES: tuple[Any, ...] = ()
+_ROUTES = (*phoenix.ROUTES, *jaeger.ROUTES)
 #: Headers that describe the bytes of a body, and so are wrong once it has been decompressed or restored.
 _OF_THE_BYTES = (hdrs.CONTENT_LENGTH, hdrs.CONTENT_ENCODING)
 _DIGESTS = (hdrs.ETAG, hdrs.CONTENT_MD5, "Content-Digest", "Repr-Digest", hdrs.DIGEST)
@@ -105,15 +106,15 @@ class Reader:
             headers = self._backend.reply_headers(reply)
             for name in _OF_THE_BYTES:
                 headers.popall(name, None)
-            if reply.status != 200 or not reply.content_type.endswith(plan.media_type):
+            if reply.status != 200 or not reply.content_type.endswith(plan.media_types):
                 return await relay_reply(request, reply, headers)
             stored = await read_up_to(reply.content, MAX_REPLY_BYTES)
             if len(stored) > MAX_REPLY_BYTES:
                 _log.warning("a reply of over %d MiB was not restored", MAX_REPLY_BYTES >> 20)
                 return await relay_reply(request, reply, headers, stored)
         if restored := await self._guarded(plan.restore, stored):
-            for name in _DIGESTS:
-                headers.popall(name, None)
+            for digest in _DIGESTS:
+                headers.popall(digest, None)
         return await self._respond(request, headers, restored or stored)
 
     async def _respond(self, request: web.Request, headers: CIMultiDict[str], body: bytes) -> web.Response:

@@ -1,0 +1,121 @@
+"""A restored span in the two shapes that Phoenix gives: flat in its REST API, and nested elsewhere."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from freshspan.conventions.flattening import first_name, nest
+from freshspan.proxy.reading.groups import Outcome
+from freshspan.restoring import Restored
+from freshspan.sources.phoenix_client import as_phoenix
+from freshspan.sources.phoenix_gen_ai import INPUT_MESSAGES
+from freshspan.spans import Span
+
+#: In the metadata of an incomplete span or example, which Phoenix shows beside the messages.
+METADATA_MISSING = "freshspan_missing"
+
+_MESSAGES = "llm.input_messages"
+
+
+class StoredSpan(NamedTuple):
+    #: As the REST API gives it.
+    record: Mapping[str, Any]
+    span: Span
+    #: Its attributes as Phoenix stores them, if they came through GraphQL.
+    nested: Mapping[str, Any] = {}
+
+
+class WholeSpan:
+    """What Phoenix would give for a span that had not been bounded, as far as it could be restored."""
+
+    def __init__(self, stored: StoredSpan, outcome: Outcome) -> None:
+        self.stored, self.outcome = stored, outcome
+        self.span_id: str = stored.record["context"]["span_id"]
+
+    @cached_property
+    def record(self) -> Mapping[str, Any]:
+        if not (restored := self.outcome.restored):
+            return self.stored.record
+        record = as_phoenix(self.stored.record, restored.span)
+        if restored.missing:
+            _show_gaps(record["attributes"], restored)
+        return record
+
+    @cached_property
+    def nested(self) -> Mapping[str, Any]:
+        return dict(_patched(self.stored.nested, self.stored.record["attributes"], self.record["attributes"]))
+
+
+def value_at(nested: Any, path: str | Iterable[str | int]) -> Any:
+    """The value at a dotted name or a path in nested attributes, or None."""
+    for step in path.split(".") if isinstance(path, str) else path:
+        if isinstance(nested, list) and isinstance(step, int) and step < len(nested):
+            nested = nested[step]
+        else:
+            nested = nested.get(step) if isinstance(nested, Mapping) else None
+    return nested
+
+
+def _show_gaps(attributes: dict[str, Any], restored: Restored) -> None:
+    """Say what is missing in the metadata, and in the name of the message after each gap."""
+    if "metadata" not in attributes:
+        attributes[f"metadata.{METADATA_MISSING}"] = restored.missing
+    count = 0
+    while f"{_MESSAGES}.{count}.message.role" in attributes:
+        count += 1
+    for position, note in _notes(restored, count).items() if count else ():
+        key = f"{_MESSAGES}.{position}.message.name"
+        attributes[key] = f"{attributes[key]}-{note}" if key in attributes else note
+
+
+def _notes(restored: Restored, count: int) -> dict[int, str]:
+    """By position among the `count` messages that are there. Providers accept such names in a replay."""
+    histories = (
+        state for address, state in restored.lists.items() if address.attribute in (_MESSAGES, INPUT_MESSAGES)
+    )
+    state, notes = next(histories, None), {}
+    if state:
+        # Phoenix puts the instructions of a gen_ai span before its history.
+        shift = max(count - (state.length - len(state.gaps)), 0)
+        for gap in state.gaps.runs:
+            position, side = (
+                (gap.start + shift, "before") if gap.start + shift < count else (count - 1, "after")
+            )
+            notes[position] = f"freshspan_{len(gap)}_missing_{side}_this"
+            shift -= len(gap)
+    return notes or {0: "freshspan_incomplete_prompt"}
+
+
+def _patched(nested: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> Any:
+    """`nested`, whose flat form is `before`, changed to have the flat form `after`.
+
+    Nesting `after` anew would lose what flat keys cannot show: nulls, empty objects, and names with dots.
+    """
+    if before == after:
+        return nested
+    if not isinstance(nested, Mapping):
+        if not (isinstance(nested, list) and before.keys() == after.keys()):
+            return nest(after)
+        return list(_patched({str(at): item for at, item in enumerate(nested)}, before, after).values())
+    members = dict(nested)
+    dotted = sorted((name for name in members if "." in name), key=len, reverse=True)
+    old, new = _by_member(before, dotted), _by_member(after, dotted)
+    for name in old.keys() - new.keys():
+        members.pop(name, None)
+    for name, inner in new.items():
+        if "" in inner:
+            members[name] = inner[""]
+        else:
+            members[name] = _patched(members.get(name), old.get(name, {}), inner)
+    return members
+
+
+def _by_member(flat: Mapping[str, Any], dotted: list[str]) -> dict[str, dict[str, Any]]:
+    """For each member of the nested form, its own flat keys. A plain value has the key ""."""
+    members: dict[str, dict[str, Any]] = {}
+    for key, value in flat.items():
+        name = first_name(key, dotted) if dotted else key.partition(".")[0]
+        # Beside a value named "a", "a.b" can only be a name with a dot in it.
+        name = key if name in flat else name
+        members.setdefault(name, {})[key[len(name) + 1 :]] = value
+    return members
