@@ -9,7 +9,6 @@ import sys
 
 from phoenix.client import Client
 
-from freshspan import MissingSpansError
 from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.chat import chat_record
 from freshspan.sources import Phoenix, SourceError
@@ -22,8 +21,8 @@ parser.add_argument("--session", metavar="ID", action="append", default=[], help
 arguments = parser.parse_args()
 
 try:
-    spans = Phoenix(arguments.phoenix, arguments.project).fetch(session=arguments.session)
-except (SourceError, MissingSpansError) as error:
+    spans = Phoenix(arguments.phoenix, arguments.project).fetch(session=arguments.session, partial=True)
+except SourceError as error:
     sys.exit(str(error))
 
 # Whichever provider and instrumentor recorded a call, its record is in OpenAI's chat shape.
@@ -47,3 +46,5 @@ if not examples:
 client = Client(base_url=arguments.phoenix)
 dataset = client.datasets.create_dataset(name=arguments.dataset, examples=examples, timeout=120)
 print(f"Dataset {dataset.name} has {len(examples)} examples, from {len(records)} calls.")
+if incomplete := [record["metadata"]["span_id"] for record in records if "incomplete" in record]:
+    print(f"Left out {len(incomplete)} with an incomplete prompt, such as span {incomplete[0]}.")

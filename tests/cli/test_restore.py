@@ -87,7 +87,7 @@ def test_options_that_make_no_sense(store, options):
 @pytest.mark.parametrize("form", ["otlp", "messages"])
 def test_the_output_is_never_held_in_memory(store, out, form):
     run("restore", store(conversation(1).spans), "--format", form, "-o", out)
-    path = store(conversation(60, padding=4000).spans)
+    path = store(conversation(60, padding=4000, resend=False).spans)
     tracemalloc.start()
     try:
         run("restore", path, "--format", form, "-o", out)

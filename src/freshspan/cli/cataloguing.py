@@ -2,17 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+
+from msgspec.structs import replace
 
 from freshspan.cli.inputs import Inputs
 from freshspan.conventions.kinds import Kind, facts_of
 from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.values import unquoted
+from freshspan.report.spool import open_spool
 from freshspan.spans import Span
 
 
 @contextmanager
 def open_catalog() -> Iterator[Catalog]:
-    yield Catalog()
+    with open_spool() as spool:
+        # A prompt is read from the view alone, so the original message need not be written.
+        yield Catalog(store=lambda span: partial(spool.span, spool.add(replace(span, original=None))))
 
 
 def add_surroundings(catalog: Catalog, inputs: Inputs, spans: Sequence[Span]) -> None:

@@ -48,6 +48,7 @@ RESPONSE_IDS = ("gen_ai.response.id", "ai.response.id")
 OUTPUT_MESSAGES = "gen_ai.output.messages"
 #: Flat lists: one whose items together are the reply, and one of alternatives.
 FLAT_REPLY, FLAT_CHOICES = "llm.output_messages", "gen_ai.completion"
+FIRST_FLAT_CALL = f"{FLAT_CHOICES}.0.function_call.name"
 #: The event that holds a reply, and the attribute in which an event may have its whole body.
 CHOICE_EVENT, EVENT_BODY = "gen_ai.choice", "gen_ai.event.content"
 #: Vercel's AI SDK and Sentry give each piece of the reply an attribute.
@@ -56,6 +57,8 @@ REPLY_REASONING = ("ai.response.reasoning",)
 REPLY_CALLS = ("ai.response.toolCalls", "ai.result.toolCalls", "gen_ai.response.tool_calls")
 #: Sentry's holds a text, or as JSON a message or a list of either.
 REPLY_TEXT_OR_MESSAGE = "gen_ai.response.text"
+#: In these Sentry writes a member that is None as the text "None".
+NONE_AS_TEXT = ("gen_ai.request.messages", REPLY_TEXT_OR_MESSAGE)
 #: What OpenInference writes in place of content that it was told to hide.
 REDACTED = "__REDACTED__"
 

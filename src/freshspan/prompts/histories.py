@@ -12,7 +12,7 @@ from freshspan.conventions.lists import ListKind
 from freshspan.layout import Address
 from freshspan.layout.lists import SpanList, SplitSpan, events, find_lists, flat, reprs
 from freshspan.layout.outline import Outline
-from freshspan.prompts.messages import UNKNOWN, read_fields, read_message
+from freshspan.prompts.messages import UNKNOWN, read_fields, read_message, without_none_texts
 from freshspan.prompts.model import Message
 from freshspan.prompts.values import first, items, parsed
 from freshspan.spans import Span
@@ -68,8 +68,10 @@ class Histories:
         read = read_fields if form.address.codec in (flat.CODEC, events.CODEC) else read_message
         outline, messages = form.outline, list(map(self._messages.get, form.outline.keys[:stop]))
         for at in [at for at, message in enumerate(messages) if message is None]:
-            key, size = outline.keys[at], outline.sizes[at]
-            messages[at] = self._messages[key] = message = read(_value(form, at), size)
+            key, size, value = outline.keys[at], outline.sizes[at], _value(form, at)
+            if form.address.attribute in keys.NONE_AS_TEXT:
+                value = without_none_texts(value)
+            messages[at] = self._messages[key] = message = read(value, size)
             self._bytes += _PER_BYTE * size + _PER_MESSAGE
             if message.role == UNKNOWN or not message.parts or not all(r.parts for r in message.tool_results):
                 self._blank.add(key)

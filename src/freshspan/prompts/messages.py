@@ -54,6 +54,14 @@ def with_parsed_content(message: Any) -> Any:
     return message
 
 
+def without_none_texts(message: Any) -> Any:
+    """Drop the members that say "None". A model may answer that, so content goes only beside tool calls."""
+    if not isinstance(message, dict):
+        return message
+    kept = {name: member for name, member in message.items() if member != "None"}
+    return kept if "content" not in message or kept.get("tool_calls") else {"content": "None", **kept}
+
+
 def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
     """The role, the parts and the speaker's name."""
     if type(value) is dict and len(value) == 2 and value.get("role") in ("user", "assistant", "system"):

@@ -5,7 +5,7 @@ from typing import Any
 
 from freshspan.conventions import calls as keys
 from freshspan.conventions.flattening import under
-from freshspan.prompts.messages import read_message, with_parsed_content
+from freshspan.prompts.messages import read_message, with_parsed_content, without_none_texts
 from freshspan.prompts.model import Message, Tokens
 from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import count_of, first, items, parsed, unquoted, word
@@ -36,7 +36,10 @@ def _forms(attributes: Mapping[str, Any], events: Sequence[Event], response: Any
     """Each place where the reply may be, the most exact first. A reply may be several messages."""
     if response:
         yield _in_response(response)
-    yield items(parsed(attributes.get(keys.OUTPUT_MESSAGES)))[:1]
+    if output := items(parsed(attributes.get(keys.OUTPUT_MESSAGES)))[:1]:
+        # LiteLLM leaves the tool calls out of this message, and lists each as if it were an alternative.
+        has_calls = keys.FIRST_FLAT_CALL in attributes and not read_message(output[0]).tool_calls
+        yield output + items(under(attributes, keys.FLAT_CHOICES)) if has_calls else output
     if pieces := _in_pieces(attributes):
         yield [pieces]
     yield items(under(attributes, keys.FLAT_REPLY))
@@ -81,7 +84,7 @@ def _in_pieces(attributes: Mapping[str, Any]) -> Any:
     while len(listed) == 1 and isinstance(listed[0], list):
         listed = listed[0]
     if listed and first(listed[0], "role") == "assistant":
-        return listed[0]
+        return without_none_texts(listed[0])
     if all(isinstance(each, str) or first(each, "type") == "text" for each in listed):
         text = listed
     text, calls = text or first(attributes, *keys.REPLY_TEXT), first(attributes, *keys.REPLY_CALLS)

@@ -80,11 +80,11 @@ class Threads:
             (caller.tenant, caller.delegator), call.span.start_time, call.tenant_ends, _Index
         )
         newcomer = _Newcomer(call, index.replies)
-        ranked = [pair for thread in index.find(newcomer.signs()) if (pair := newcomer.rank(thread))]
+        ranked = list(filter(None, map(newcomer.rank, index.find(newcomer.signs()))))
         if not ranked:
             link = Link(Thread(caller), Relation.OPENS, None, set(), None, 0)
         else:
-            (continues, *_), thread, resumes = max(ranked, key=lambda each: each[0])
+            (continues, *_), thread, resumes = max(ranked, key=lambda each: each.merit)
             relation = (
                 Relation.CONTINUES if continues and not newcomer.summarises(thread) else Relation.COMPACTS
             )
@@ -128,6 +128,12 @@ class _Index:
         return sorted(found, key=lambda thread: (thread.latest or ())[::-1], reverse=True)
 
 
+class _Match(NamedTuple):
+    merit: tuple[int, ...]
+    thread: Thread
+    resumes: int | None
+
+
 class _Newcomer:
     """A call that is looking for its thread."""
 
@@ -162,21 +168,18 @@ class _Newcomer:
         last = (*self.history[-1:], whole, *((reply.gist, whole + reply.gist) if reply else ()))
         thread.signs = (*self._own_signs, *thread.own_replies[:-1], *last)
 
-    def rank(self, thread: Thread) -> tuple[tuple[int, ...], Thread, int | None] | None:
-        """How well the call would follow the thread, and where its history resumes. None if it cannot."""
+    def rank(self, thread: Thread) -> _Match | None:
+        """How well the call would follow the thread. None if it cannot."""
         resumes = self._resumes(thread)
-        has_grown = resumes is not None and self.history[:resumes] == thread.history
+        has_grown = self.history[:resumes] == thread.history
         shared = len(thread.history) if has_grown else sum(map(self._present.__contains__, thread.history))
-        follows = resumes is not None and resumes < len(self.history)
-        has_reply = thread.reply is not None and thread.reply.gist in self._present
         relation = self._relation(thread, resumes, shared)
         if relation is Relation.OPENS:
             return None
-        return (
-            (relation is Relation.CONTINUES, follows, shared + has_reply, self._in_trace(thread)),
-            thread,
-            resumes,
-        )
+        follows = resumes is not None and resumes < len(self.history)
+        shared += thread.reply is not None and thread.reply.gist in self._present
+        merit = relation is Relation.CONTINUES, follows, shared, has_grown, self._in_trace(thread)
+        return _Match(merit, thread, resumes)
 
     def summarises(self, thread: Thread) -> bool:
         """Whether the history got shorter, with something new before messages that it kept."""
@@ -218,22 +221,25 @@ class _Newcomer:
             return (
                 self._call.lacks_messages or (not reply and len(self.history) > 1) or self._in_trace(thread)
             )
-        if reply and following[0].role == "assistant":
-            if not _resembles(reply, following[0]):
-                return False
+        if reply and following[0].role == "assistant" and not _resembles(reply, following[0]):
+            return False
+        if self._call.lacks_messages or self.history[:resumes] == thread.history:
+            return True
+        # The history was edited, or is someone else's. A reply that only this thread got tells which.
+        unique = [each for each in thread.own_replies if each in self._present and self._replies[each] == 1]
+        if reply and reply.gist in unique:
             is_telling = len(reply.text) >= _TELLING or any(each.id for each in reply.tool_calls)
-            is_unique = following[0].gist == reply.gist and self._replies[reply.gist] == 1
-            if is_unique and (is_telling or self._has_last_of(thread)):
+            if is_telling or self._has_last_of(thread):
                 return True
         unknown = [each for each in self._spoken[:resumes] if each.gist not in thread.context]
-        return self._call.lacks_messages or all(each.role != "user" for each in unknown)
+        return bool(unique or not thread.own_replies) and all(each.role != "user" for each in unknown)
 
     def _resumes(self, thread: Thread) -> int | None:
         """The position in the history that follows the thread's latest prompt."""
         history, reply, length = self.history, thread.reply, len(thread.history)
         if length and history[:length] == thread.history:
             return length
-        if reply and reply.gist in self._present and reply.gist in thread.own_replies:
+        if reply and reply.gist in self._present and reply.gist not in thread.history:
             return len(history) - 1 - history[::-1].index(reply.gist)
         if self._present.isdisjoint(thread.history[-2:]):
             return None
@@ -267,5 +273,8 @@ def _resembles(one: Message, other: Message) -> bool:
     ids = [{call.id for call in each.tool_calls if call.id} for each in (one, other)]
     if all(ids):
         return not ids[0].isdisjoint(ids[1])
-    shorter, longer = sorted(("".join(filter(str.isalnum, each.text)) for each in (one, other)), key=len)
+    texts = [one.text, other.text]
+    if one.tool_calls and other.tool_calls:
+        texts = [each.tool_calls[0].name + each.tool_calls[0].arguments for each in (one, other)]
+    shorter, longer = sorted(("".join(filter(str.isalnum, text)) for text in texts), key=len)
     return shorter in longer
