@@ -33,7 +33,7 @@ class Exemption:
         self._attribute_limits = () if any(map(os.environ.get, variables)) else _DEFAULT_LIMITS
         self._event_limits = () if os.environ.get("OTEL_SPAN_EVENT_COUNT_LIMIT") else _DEFAULT_LIMITS
 
-    def on_start(self, span: Any) -> None:
+    def before_attributes(self, span: Any) -> None:
         attributes = span._attributes
         if type(attributes) is BoundedAttributes and attributes.maxlen in self._attribute_limits:
             vars(attributes).update(limit=attributes.maxlen, maxlen=None)

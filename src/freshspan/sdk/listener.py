@@ -1,26 +1,28 @@
 """Hear of a provider's spans directly, before any of its processors.
 
 A processor is told too little. By `on_start` the SDK has cut the attributes given at the start, nobody is
-told of events, and layers in front of a processor may delay spans or replace them with copies. So two methods
+told of events, and layers in front of a processor may delay spans or replace them with copies. So four methods
 of the SDK's `Span` are wrapped, once, and a span whose provider has freshspan reports to a `Listener`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, wraps
+from operator import length_hint
 from typing import Any
 
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor
 
-from freshspan.engine.places import is_mark
 from freshspan.engine.problems import Problems
 from freshspan.sdk.limits import SDK_LIMIT, Exemption
 from freshspan.sdk.parts import parts_behind
 from freshspan.sdk.pipeline import Pipeline
-from freshspan.sdk.tracker import Tracker
+from freshspan.sdk.tracker import Tracker, is_notable
 
 #: Given a provider's root processor and all that is behind it, the pipelines that `instrument` adds.
 Instrumenter = Callable[[SpanProcessor, list[object]], Iterable[Pipeline]]
+Method = Callable[..., None]
 
 _instrumenter: Instrumenter | None = None
 #: Rises whenever the pipelines of any provider may have changed.
@@ -40,10 +42,10 @@ class Listener:
         #: What the trackers were found from.
         self.added: object = ()
         self.version = -1
-
-    def __getattr__(self, name: str) -> Any:
-        # Kept, because the SDK asks for `_on_ending` on every span.
-        return vars(self).setdefault(name, getattr(vars(self)["root"], name))
+        # Whatever else this version of the SDK calls on a processor goes straight to the root.
+        for name in vars(SpanProcessor).keys() - vars(Listener).keys():
+            if not name.startswith("__") and hasattr(root, name):
+                setattr(self, name, getattr(root, name))
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         for tracker in self.trackers:
@@ -91,8 +93,6 @@ def adopt(span: Any, part: object) -> None:
         if tracker not in known:
             span._span_processor = listener
             tracker.on_start(span)
-    if listener.exemption:
-        listener.exemption.on_start(span)
 
 
 def set_instrumenter(instrumenter: Instrumenter | None) -> None:
@@ -104,33 +104,69 @@ def set_instrumenter(instrumenter: Instrumenter | None) -> None:
 @cache
 def install() -> None:
     """The wrappers stay for good. They change nothing for a provider without freshspan."""
-    span_class: Any = Span
-    sdk_init, sdk_add_event = span_class.__init__, span_class._add_event
+    for name, wrap in _WRAPPERS.items():
+        method = getattr(Span, name)
+        setattr(Span, name, wraps(method)(wrap(method)))
 
-    @wraps(sdk_init)
+
+def _wrap_init(sdk_init: Method) -> Method:
     def init(span: Span, *args: Any, **kwargs: Any) -> None:
-        listener = listener_of(kwargs.get("span_processor"))
-        if listener is None or not listener.trackers:
-            return sdk_init(span, *args, **kwargs)  # type: ignore[no-any-return]
-        kwargs["span_processor"], exemption = listener, listener.exemption
-        may_be_cut = exemption and len(kwargs.get("attributes") or ()) > SDK_LIMIT
-        withheld = kwargs.pop("attributes") if may_be_cut else None
+        listener, withheld = listener_of(kwargs.get("span_processor")), None
+        if listener and listener.trackers:
+            kwargs["span_processor"] = listener
+            if listener.exemption and len(kwargs.get("attributes") or ()) > SDK_LIMIT:
+                withheld = kwargs.pop("attributes")
         sdk_init(span, *args, **kwargs)
-        if exemption:
-            exemption.on_start(span)
         if withheld:
             span.set_attributes(withheld)
-        return None
 
-    @wraps(sdk_add_event)
+    return init
+
+
+def _wrap_set_attribute(sdk_set_attribute: Method) -> Method:
+    def set_attribute(self: Any, key: str, value: Any) -> None:
+        attributes = self._attributes
+        if type(attributes) is BoundedAttributes and len(attributes._dict) >= SDK_LIMIT:
+            _exempt_attributes(self)
+        sdk_set_attribute(self, key, value)
+
+    return set_attribute
+
+
+def _wrap_set_attributes(sdk_set_attributes: Method) -> Method:
+    def set_attributes(self: Any, attributes: Mapping[str, Any]) -> None:
+        held = self._attributes
+        if type(held) is BoundedAttributes and len(held._dict) + length_hint(attributes) > SDK_LIMIT:
+            _exempt_attributes(self)
+        sdk_set_attributes(self, attributes)
+
+    return set_attributes
+
+
+def _exempt_attributes(span: Any) -> None:
+    listener = span._span_processor
+    if type(listener) is Listener and listener.exemption:
+        with span._lock:
+            listener.exemption.before_attributes(span)
+
+
+def _wrap_add_event(sdk_add_event: Method) -> Method:
     def add_event(span: Any, event: Event) -> None:
         listener = span._span_processor
-        if type(listener) is Listener and span.is_recording():
+        if type(listener) is Listener and is_notable(event) and span.is_recording():
             if exemption := listener.exemption:
                 with span._lock:
                     exemption.before_event(span, event)
-            for tracker in listener.trackers if is_mark(event.name) else ():
-                tracker.on_mark(span, event)
+            for tracker in listener.trackers:
+                tracker.on_notable_event(span, event)
         sdk_add_event(span, event)
 
-    span_class.__init__, span_class._add_event = init, add_event
+    return add_event
+
+
+_WRAPPERS = {
+    "__init__": _wrap_init,
+    "set_attribute": _wrap_set_attribute,
+    "set_attributes": _wrap_set_attributes,
+    "_add_event": _wrap_add_event,
+}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from itertools import count
 from typing import Any
 
+from msgspec import Struct
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
@@ -20,36 +21,32 @@ from freshspan.spans.ancestry import MAX_DEPTH, Lineage, tenant_of
 _next_serial: Callable[[], int] = count().__next__
 
 
-class Scope(weakref.ref[ReadableSpan]):
-    """A weak reference to a span, with what its descendants need to know of it. It holds no content.
+class Scope(Struct, eq=False):
+    """What a span's descendants need to know of it. It holds no content, and does not keep the span alive."""
 
-    Most spans leave most of this as it is, so the defaults are the class's.
-    """
-
-    #: Its two keys in `Scopes`.
-    identity: int
-    ids: tuple[int, int]
+    span: weakref.ref[ReadableSpan]
     serial: int
     parent: "Scope | None" = None
-    depth = 0
-    ended = False
+    depth: int = 0
+    #: The parent, unless it was finished before this span began.
+    waiting: "Scope | None" = None
+    #: True if it has a local parent that was never seen.
+    is_orphan: bool = False
+    ended: bool = False
+    #: Nonzero while this span or any span below it is open: one for itself, and one for each such child.
+    unfinished: int = 1
     #: What the span said of itself when it was last read. Most spans without children never are.
     facts: Facts | None = None
     #: As it was when the span was first read. It only tells agents apart, so a later name is ignored.
-    name = ""
-    #: Nonzero while this span or any span below it is open: one for itself, and one for each such child.
-    unfinished = 1
-    #: The parent, unless it was finished before this span began.
-    waiting: "Scope | None" = None
-    #: The marks made on this span.
+    name: str = ""
+    #: Whether it has a mark or a GenAI event, and the times of the marks on it.
+    has_notable_event: bool = False
     marks: Times = ()
-    #: True if it has a local parent that was never seen.
-    is_orphan = False
     #: For an agent that has ledgers, what releases them if its end is never exported.
     on_collected: Any = None
 
     def read_facts(self) -> Facts:
-        if not self.ended and (span := self()) is not None:
+        if not (self.ended and self.facts) and (span := self.span()) is not None:
             self.name = self.name or span.name
             self.facts = facts_of(self.name, private.attributes_of(span))
         return self.facts or Facts()
@@ -79,6 +76,14 @@ class Scope(weakref.ref[ReadableSpan]):
         return agents
 
 
+class _Entry(weakref.ref[ReadableSpan]):
+    """A weak reference that knows its two keys in `Scopes`."""
+
+    __slots__ = ("identity", "ids")
+    identity: int
+    ids: Hashable
+
+
 class Scopes:
     def __init__(self) -> None:
         # By the identity of the span's context, because programs that seed `random` repeat ids, and by
@@ -89,40 +94,39 @@ class Scopes:
     def __len__(self) -> int:
         return len(set(map(id, list(self._scopes.values()))))
 
-    def start(self, span: ReadableSpan) -> Scope:
-        """Note a span under its parent. It is forgotten when the span object is."""
-        scope, context = Scope(span, self._on_collected), span.context
-        scope.serial = _next_serial()
-        scope.identity = identity = id(context)
-        # The trace id and span id, which are far quicker to read so than by name.
-        scope.ids = ids = context[:2]
-        self._scopes[identity] = self._scopes[ids] = scope
-        if (above := span.parent) and (parent := self.find(above)):
+    def start(self, span: Any) -> Scope:
+        """Note one of the SDK's spans under its parent. It is forgotten when the span object is."""
+        entry, context, above = _Entry(span, self._on_collected), span._context, span._parent
+        entry.identity = identity = id(context)
+        # The trace id and the span id, which are far quicker to read so than by name.
+        entry.ids = ids = context[:2]
+        if above and (parent := self.find(above)):
             if parent.facts is None:
                 # In case it is abandoned before this span ends.
                 parent.read_facts()
             if parent.depth == MAX_DEPTH:
-                parent = _summary_of(parent, span)
-            scope.parent, scope.depth = parent, parent.depth + 1
+                parent = _summary_of(parent, entry)
+            scope = Scope(entry, _next_serial(), parent, parent.depth + 1)
             if parent.unfinished:
                 parent.unfinished += 1
                 scope.waiting = parent
-        elif above and not above.is_remote:
-            scope.is_orphan = True
+        else:
+            scope = Scope(entry, _next_serial())
+            scope.is_orphan = bool(above) and not above.is_remote
+        self._scopes[identity] = self._scopes[ids] = scope
         return scope
 
     def find(self, context: SpanContext) -> Scope | None:
         return self._scopes.get(id(context)) or self._scopes.get(context[:2])
 
-    def _forget(self, scope: Scope) -> None:
-        self._scopes.pop(scope.identity, None)
-        if self._scopes.get(scope.ids) is scope:
-            self._scopes.pop(scope.ids, None)
+    def _forget(self, entry: _Entry) -> None:
+        scopes = self._scopes
+        if scopes.pop(entry.identity, None) is scopes.get(entry.ids):
+            scopes.pop(entry.ids, None)
 
 
-def _summary_of(parent: Scope, child: ReadableSpan) -> Scope:
+def _summary_of(parent: Scope, child: _Entry) -> Scope:
     """A new top for a chain that has grown too long. It passes on the session and the user alone."""
-    lineage, scope = parent.lineage(), Scope(child)
-    scope.facts, scope.ended, scope.unfinished = tenant_of(lineage.facts), True, 0
-    scope.serial, scope.is_orphan = _next_serial(), not lineage.is_whole
-    return scope
+    lineage = parent.lineage()
+    facts, is_orphan = tenant_of(lineage.facts), not lineage.is_whole
+    return Scope(child, _next_serial(), is_orphan=is_orphan, ended=True, unfinished=0, facts=facts)

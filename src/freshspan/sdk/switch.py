@@ -170,12 +170,12 @@ class _Switch:
 
 def _wrap_on_start(stock: Any) -> Any:
     """For a processor that its provider does not refer to, such as one that a router makes on demand."""
-    sdk_on_start = vars(stock)["on_start"]
+    sdk_on_start = stock.on_start
 
     @wraps(sdk_on_start)
     def on_start(processor: SpanProcessor, span: Any, parent_context: Any = None) -> None:
         listener.adopt(span, processor)
-        sdk_on_start.__get__(processor)(span, parent_context)
+        sdk_on_start(processor, span, parent_context)
 
     stock.on_start = on_start
     return on_start

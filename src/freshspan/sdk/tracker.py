@@ -5,8 +5,9 @@ Nothing here lets an exception reach the application.
 
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,14 +17,17 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from freshspan.conventions.kinds import facts_of, is_genai
 from freshspan.engine import Engine
 from freshspan.engine.marks import merged
-from freshspan.engine.places import Place
-from freshspan.sdk import private
+from freshspan.engine.places import Place, is_mark
 from freshspan.sdk.scopes import Scope, Scopes
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Lineage, tenant_of
 
 _UNPLACED = "a span's place among its ancestors is unknown"
+
+#: Keys that were seen on spans that are not GenAI. Looking them up is ten times quicker than judging them.
+_ordinary_keys: set[str] = set()
+_MAX_ORDINARY_KEYS = 2000
 
 
 class _Note(Struct):
@@ -75,15 +79,14 @@ class Tracker:
         except Exception as error:
             self._problems.unexpected(_UNPLACED, error)
 
-    def on_end(self, span: ReadableSpan) -> None:
+    def on_end(self, span: Any) -> None:
         try:
-            if (scope := self.scopes.find(span.context)) is None or scope.ended:
+            if (scope := self.scopes.find(span._context)) is None or scope.ended:
                 return
-            lineage = None
-            if private.has_events(span) or is_genai(private.attributes_of(span)):
+            lineage, attributes = None, getattr(span._attributes, "_dict", span._attributes)
+            if scope.has_notable_event or not (_ordinary_keys.issuperset(attributes) or _is_ordinary(attributes)):
                 lineage = scope.lineage()
-            else:
-                # Children may start even now, and may be open.
+            elif scope.facts:
                 scope.read_facts()
             finished = scope.end()
             if scope.marks:
@@ -94,11 +97,15 @@ class Tracker:
         except Exception as error:
             self._problems.unexpected(_UNPLACED, error)
 
-    def on_mark(self, span: ReadableSpan, event: Event) -> None:
+    def on_notable_event(self, span: ReadableSpan, event: Event) -> None:
         try:
+            if scope := self.scopes.find(span.context):
+                scope.has_notable_event = True
+            if not is_mark(event.name):
+                return
             if (session := (event.attributes or {}).get(SpanAttributes.SESSION_ID)) is not None:
                 self._places.mark_session(session, event.timestamp)
-            elif scope := self.scopes.find(span.context):
+            elif scope:
                 scope.marks = merged(scope.marks, (event.timestamp,))
                 self._apply_marks(scope, span)
         except Exception as error:
@@ -141,6 +148,20 @@ class Tracker:
 
     def _apply_marks(self, scope: Scope, span: ReadableSpan) -> Place:
         return self._places.mark_span(view(span), scope.lineage(), scope.marks)
+
+
+def is_notable(event: Event) -> bool:
+    name = str(event.name)
+    return name.startswith("gen_ai.") or is_mark(name)
+
+
+def _is_ordinary(attributes: Mapping[str, Any]) -> bool:
+    if is_genai(attributes):
+        return False
+    if len(_ordinary_keys) > _MAX_ORDINARY_KEYS:
+        _ordinary_keys.clear()
+    _ordinary_keys.update(attributes)
+    return True
 
 
 def _nearest_agent(scope: Scope, lineage: Lineage) -> Scope | None:
