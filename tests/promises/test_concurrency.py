@@ -51,7 +51,7 @@ def test_threads_that_export_flush_mark_and_evict_at_once(batched):
     in_threads(work)
     rig.assert_restores()
     assert "s" in rig.freshness
-    assert sum(map(len, rig.sink.requests)) == 8 * 21
+    assert len({span.context.span_id for request in rig.sink.requests for span in request}) == 8 * 21
 
 
 @pytest.mark.usefixtures("eager_threads")

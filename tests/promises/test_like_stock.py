@@ -176,6 +176,25 @@ def test_while_the_queue_backs_up_small_spans_go_as_they_came_and_large_ones_do_
     assert bounded == [*range(0, 60, 10), *range(60, 90)]
 
 
+def test_a_burst_that_begins_while_a_batch_is_being_bounded_hurries_the_rest_of_it():
+    def burst(number, _):
+        for _ in range(30 if number == 1 else 0):
+            rig.tracer.start_span("burst").end()
+        if len(sink.delivered) >= 19:
+            exported.set()
+        return "ok"
+
+    exported, sink, rig = threading.Event(), Sink(burst), Rig()
+    batching = BatchSpanProcessor(sink, max_queue_size=100, max_export_batch_size=20)
+    rig.provider.add_span_processor(freshspan.FreshnessSpanProcessor(batching, max_request_bytes=4000))
+    for _ in range(20):
+        rig.call(dialogue(2), session="s")
+    assert exported.wait(60)
+    rig.provider.shutdown()
+    bounded = ["freshspan.freshness" in span.attributes for span in sink.delivered[:20]]
+    assert bounded[0] and not any(bounded[10:])
+
+
 def test_a_flush_is_bounded_however_small_its_spans():
     rig = Rig(batched=True)
     for number in range(500):

@@ -1,8 +1,8 @@
 """Hear of a provider's spans directly, before any of its processors.
 
 A processor is told too little. By `on_start` the SDK has cut the attributes given at the start, nobody is
-told of events, and layers in front of a processor may delay spans or replace them with copies. So four methods
-of the SDK's `Span` are wrapped, once, and a span whose provider has freshspan reports to a `Listener`.
+told of events, and layers in front of a processor may delay spans or replace them with copies. So four
+methods of the SDK's `Span` are wrapped, and a span whose provider has freshspan reports to a `Listener`.
 """
 
 from collections.abc import Callable, Iterable, Mapping

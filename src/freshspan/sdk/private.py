@@ -117,12 +117,17 @@ def root_processor(provider: TracerProvider) -> SpanProcessor:
 # The queue of a batch processor
 
 
-def queue_is_backing_up() -> bool:
-    """Whether this is a batch processor's own thread, and a quarter of its queue is waiting.
+class Backlog:
+    """True whenever a quarter of the queue is waiting, if it was made on a batch processor's own thread.
 
-    The thread is the one link to that queue from an exporter, which may be behind any number of layers.
+    That thread is the one link to the queue from an exporter, which may be behind any number of layers.
     """
-    batching: Any = getattr(getattr(threading.current_thread(), "_target", None), "__self__", None)
-    # Once it is shutting down, no more spans come.
-    is_running = isinstance(batching, BatchProcessor) and not batching._shutdown
-    return is_running and len(batching._queue) * 4 >= batching._max_queue_size
+
+    def __init__(self) -> None:
+        owner: Any = getattr(getattr(threading.current_thread(), "_target", None), "__self__", None)
+        # Once it is shutting down, no more spans come.
+        is_running = isinstance(owner, BatchProcessor) and not owner._shutdown
+        self._queue, self._capacity = (owner._queue, owner._max_queue_size) if is_running else ((), 1)
+
+    def __bool__(self) -> bool:
+        return len(self._queue) * 4 >= self._capacity

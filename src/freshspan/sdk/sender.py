@@ -114,7 +114,7 @@ class Sender:
         Waiting several times would overflow a queue that is backing up, so the default size then gives way.
         """
         is_default = self._max_bytes == Options().max_request_bytes
-        if self._is_slow and is_default and private.queue_is_backing_up():
+        if self._is_slow and is_default and private.Backlog():
             return _EXPORTERS_MAX_BYTES
         return self._max_bytes
 

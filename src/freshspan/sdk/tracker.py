@@ -84,7 +84,9 @@ class Tracker:
             if (scope := self.scopes.find(span._context)) is None or scope.ended:
                 return
             lineage, attributes = None, getattr(span._attributes, "_dict", span._attributes)
-            if scope.has_notable_event or not (_ordinary_keys.issuperset(attributes) or _is_ordinary(attributes)):
+            if scope.has_notable_event or not (
+                _ordinary_keys.issuperset(attributes) or _is_ordinary(attributes)
+            ):
                 lineage = scope.lineage()
             elif scope.facts:
                 scope.read_facts()
