@@ -10,11 +10,16 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from freshspan.cli import main
 from freshspan.cli.arguments import reads_spans
 from freshspan.cli.output import open_output, safe
+from freshspan.otlp.json_spans import encode_span
+from freshspan.sources import read_spans
+from freshspan.sources.sdk_spans import stored as stored_span
 from support.chat import dialogue, llm_attributes
+from support.otlp import request
 from support.rig import Rig
-from support.stored import saved
+from support.stored import bounded, contents, conversation, saved
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and terminals")
 
@@ -53,11 +58,39 @@ def test_a_selection_brings_its_ancestors_and_the_rest_of_its_ledgers(stored):
     assert run("-", "--span", span, input=gzip.compress(Path(path).read_bytes())).stdout == "x1 X2 agent\n"
 
 
+def test_a_time_range_selects_by_start_and_still_restores(tmp_path):
+    originals = conversation([dialogue(turn) for turn in range(1, 6)], start=1_772_323_200)
+    path, out = saved(bounded(originals), tmp_path / "in.jsonl"), tmp_path / "out.jsonl"
+    times = ["--since", "2026-03-01T00:00:02Z", "--until", "2026-03-01T01:00:04+01:00"]
+    assert CliRunner().invoke(main, ["restore", path, *times, "-o", out]).exit_code == 0
+    assert contents(read_spans(out)) == contents(originals[2:4])
+
+
+def test_bound_and_restore_keep_fields_that_the_sdk_cannot_hold(tmp_path):
+    odd = {"status": {"message": "fine", "code": 1}, "traceState": "good=1,NOT GOOD"}
+    originals = [encode_span(stored_span(each)) | odd for each in conversation([dialogue(3), dialogue(4)])]
+    for each in originals:
+        del each["kind"]
+    (path := tmp_path / "in.json").write_text(json.dumps(request(*originals)))
+    small = CliRunner().invoke(main, ["bound", str(path), "-o", "-"]).stdout
+    whole = CliRunner().invoke(main, ["restore", "-", "-o", "-"], input=small).stdout
+    assert "freshspan.omitted" in small
+    assert without_order(json.loads(whole)) == without_order(request(*originals))
+
+
+def without_order(document):
+    for span in document["resourceSpans"][0]["scopeSpans"][0]["spans"]:
+        span["attributes"].sort(key=lambda pair: pair["key"])
+    return document
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
         (["FILE", "--session", "\x1b[2Jz"], 1, r"found no session \x1b[2Jz in"),
         (["FILE", "--span", "xyz"], 2, "not 16 hex digits"),
+        (["FILE", "--since", "last week"], 2, "is not a date"),
+        (["FILE", "--session", "x", "--until", "2001-01-01"], 1, "in that time"),
         (["FILE", "--project", "p"], 2, "one of FILE"),
         (["FILE", "--service", "s"], 2, "go with --jaeger"),
         (["absent.jsonl"], 1, "absent.jsonl: No such file"),

@@ -4,8 +4,8 @@ import copy
 
 import pytest
 
-from freshspan import MissingSpansError
-from freshspan.sources import restore_dataframe, restore_span_dicts
+from freshspan import MissingSpansError, restore
+from freshspan.sources import read_spans, restore_dataframe, restore_span_dicts
 from support.backends import RealPhoenix, twin
 from support.chat import dialogue
 from support.forms import FORMS
@@ -93,6 +93,18 @@ def test_dataframe(projects):
     assert "freshspan_omitted" not in restored.to_csv()
     for span_id, row in rows(restored, 0).items():
         assert row == expected[span_id]
+
+
+@pytest.mark.filterwarnings("ignore:.*epoch")
+@pytest.mark.parametrize("how", [{}, {"orient": "records", "lines": True, "date_format": "iso"}])
+def test_a_saved_dataframe_reads_as_the_server_does(projects, how, tmp_path):
+    bounded, _ = projects
+    bounded.dataframe(limit=10_000).to_json(path := tmp_path / "spans.json", double_precision=15, **how)
+    fetched = {span.context.span_id: span for span in bounded.source.fetch()}
+    saved = restore(read_spans(path))
+    assert len(saved) == len(fetched)
+    for span in saved:
+        assert dict(span.attributes) == dict(fetched[span.context.span_id].attributes)
 
 
 def test_token_counts_are_the_same_in_phoenix_itself(projects):

@@ -6,10 +6,12 @@ import socket
 import threading
 import time
 import traceback
+from datetime import timedelta
 
 import pytest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.trace import set_span_in_context
 
 from freshspan import restore
 from freshspan.sources import Jaeger, Phoenix, SourceError
@@ -127,7 +129,7 @@ def test_replies_that_may_lack_spans_are_not_taken_as_complete():
 
 def conversation(calls, apart, attributes=lambda history: llm_attributes(history, session="s")):
     """Calls `apart` nanoseconds from each other, each in a trace of its own."""
-    rig = Rig(provider=TracerProvider(resource=Resource({"service.name": "shop"}), shutdown_on_exit=False))
+    rig = shop()
     start = time.time_ns() - calls * apart
     for call in range(calls):
         history = [*dialogue(3), *dialogue(1, f"{call} ")[1:]]
@@ -204,3 +206,76 @@ def test_a_server_that_ignores_the_time_range_is_not_asked_for_ever():
     always["query.startTimeMax"] = "2200-01-01T00:00:00.0Z"
     with serving(lambda request: answer(request._replace(query=request.query | always))) as server:
         assert "cuts a search short" in failure(Jaeger(server.url))
+
+
+def shop():
+    return Rig(provider=TracerProvider(resource=Resource({"service.name": "shop"}), shutdown_on_exit=False))
+
+
+@pytest.mark.parametrize("store", ["memory", "cassandra"])
+@pytest.mark.parametrize(("traces", "size"), [(90, 10), (3, 300), (250, 4), (2, 7000)])
+def test_no_cut_reply_is_taken_as_complete(store, traces, size):
+    rig, start = shop(), time.time_ns() - 10**12
+    for trace in range(traces):
+        root = rig.tracer.start_span("root", attributes={"session.id": "s"}, start_time=start + trace * 10**9)
+        for child in range(1, size):
+            times = {"start_time": root.start_time + child * 10**5}
+            rig.tracer.start_span(
+                "child", set_span_in_context(root), attributes=root.attributes, **times
+            ).end()
+        root.end()
+    with serving(jaeger_v3(rig.stock.delivered, store=store)) as server:
+        assert len(Jaeger(server.url).fetch(session="s" if traces % 2 else ())) == traces * size
+    assert len(server.requests) < 40
+
+
+@pytest.mark.parametrize("store", ["memory", "elasticsearch"])
+@pytest.mark.parametrize("session", ["auth0|123", "a+b@example.com", "open(", "back\\slash"])
+def test_a_session_that_looks_like_a_pattern(store, session):
+    rig = shop()
+    for each in ("auth0", session, "123"):
+        rig.call(dialogue(1), session=each)
+    with serving(jaeger_v3(rig.spans, store=store)) as server:
+        assert_same(Jaeger(server.url).fetch(session=session), rig.stock.delivered[1:2])
+
+
+def test_jaeger_is_always_asked_for_raw_traces():
+    with serving(lambda request: (200, {"data": []})) as server:
+        assert Jaeger(server.url, "shop").fetch() == []
+        with pytest.raises(SourceError, match="found no trace"):
+            Jaeger(server.url, "shop").fetch(trace="a")
+    asked = [request for request in server.requests if "operation" not in request.query]
+    assert [request.query.get("raw") for request in asked] == ["true", "true"]
+
+
+def test_a_time_range_reaches_beyond_the_lookback_and_still_restores():
+    rig = conversation(6, 6 * 3600 * 10**9)
+    with serving(jaeger_v3(rig.spans)) as server:
+        jaeger = Jaeger(server.url, lookback_days=0.1)
+        for selector in ({}, {"session": "s"}):
+            fetched = jaeger.fetch(since="27h", until=timedelta(hours=15), **selector)
+            assert len(fetched) == 2
+            assert_same(fetched, rig.stock.delivered[2:4])
+        assert len(jaeger.fetch(until="23h")) == 1
+        assert jaeger.fetch(since="2999-01-01") == []
+
+
+def test_a_group_is_searched_for_only_if_a_selected_span_needs_it():
+    rig = conversation(4, 3600 * 10**9)
+    for since, is_needed in (("5h", False), ("90m", True)):
+        with serving(jaeger_v3(rig.spans)) as server:
+            Jaeger(server.url).fetch(since=since)
+        assert (
+            any("freshspan." in each.query.get("query.attributes", "") for each in server.requests)
+            == is_needed
+        )
+
+
+@pytest.mark.parametrize(
+    ("version", "warnings"), [("14.9.0", 1), ("19.5.1", 1), ("19.6.0", 0), ("20.1.0", 0)]
+)
+def test_an_old_phoenix_is_named_once(version, warnings, caplog):
+    with serving(lambda request: (200, EMPTY, {"X-Phoenix-Server-Version": version})) as server:
+        phoenix = Phoenix(server.url)
+        assert phoenix.fetch() == phoenix.fetch() == []
+    assert caplog.text.count("before 19.6") == warnings

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
@@ -48,10 +49,11 @@ def serving(answer):
             server.shutdown()
 
 
-def jaeger_v3(spans, most=10_000):
+def jaeger_v3(spans, most=10_000, store="memory"):
     """Jaeger's API v3 as query_service.proto and its HTTP gateway define it, with no older search.
 
-    Whatever the search depth, it returns at most `most` traces.
+    Whatever the search depth, it returns at most `most` traces. "cassandra" leaves out both ends of the time
+    range, and stops at three matching spans for each trace asked for. "elasticsearch" matches patterns.
     """
 
     def error(status, message):
@@ -78,13 +80,23 @@ def jaeger_v3(spans, most=10_000):
         if low >= high:
             return error(400, "query.startTimeMin must be before query.startTimeMax")
         wanted = json.loads(query.get("query.attributes", "{}"))
-        matches = (
-            span.context.trace_id
-            for span in spans
-            if low <= span.start_time // 1000 <= high
-            and span.resource.attributes["service.name"] == query["query.serviceName"]
-            and all(span.attributes.get(key) == value for key, value in wanted.items())
-        )
-        return result(set(list(dict.fromkeys(matches))[: min(int(query["query.searchDepth"]), most)]))
+        depth = int(query["query.searchDepth"])
+        if store == "cassandra":
+            low, high = low + 1, high - 1
+        try:
+            matches = [
+                span.context.trace_id
+                for span in sorted(spans, key=lambda span: -span.start_time)
+                if low <= span.start_time // 1000 <= high
+                and span.resource.attributes["service.name"] == query["query.serviceName"]
+                and all(key in span.attributes and has(span.attributes[key], v) for key, v in wanted.items())
+            ]
+        except re.error:
+            return error(500, "all shards failed")
+        rows = matches[: 3 * depth] if store == "cassandra" else matches
+        return result(set(list(dict.fromkeys(rows))[: min(depth, most)]))
+
+    def has(value, wanted):
+        return re.fullmatch(wanted, value) if store == "elasticsearch" else value == wanted
 
     return answer

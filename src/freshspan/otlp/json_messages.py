@@ -130,6 +130,10 @@ def read_bytes(text: str) -> bytes:
 
 def read_integer(value: Any) -> int:
     """protobuf's JSON allows a number or a string, and an exponent in either."""
+    if type(value) is str and len(value) < 20 and value.isdecimal():
+        return int(value)
+    if type(value) is int and abs(value) < 2**64:
+        return value
     try:
         number = Decimal(value or 0)
         if abs(number) < 2**64 and number == int(number):

@@ -56,7 +56,10 @@ def decode_request(request: Mapping[str, Any]) -> Iterator[Span]:
 
 
 def _member(document: Mapping[str, Any], names: Sequence[str]) -> Any:
-    return next(filter(None, map(document.get, names)), None)
+    for name in names:
+        if value := document.get(name):
+            return value
+    return None
 
 
 @lru_cache(1024)
@@ -71,8 +74,8 @@ def decode_span(document: Mapping[str, Any], origin: Origin) -> Span:
         raise FormatError(f"the field {'spanId' if message.trace_id else 'traceId'!r} is missing")
     pairs, events = document.get("attributes") or (), document.get("events") or ()
     span.name = read_text(document.get("name"))
-    span.attributes, span.events = _attributes(pairs), tuple(map(_event, events))
-    if len(span.attributes) < len(pairs) or any(map(_has_lost_keys, span.events, events)):
+    span.attributes, span.events = _attributes(pairs), tuple(map(_event, events)) if events else ()
+    if len(span.attributes) < len(pairs) or (events and any(map(_has_lost_keys, span.events, events))):
         # Only a message can hold a key twice.
         return view(from_json(document, SpanMessage), origin)
     return span

@@ -31,6 +31,8 @@ _ENVELOPE_GROWTH = 8
 #: A larger resource is not remembered, so that senders cannot fill the memory with them.
 _LARGEST_SHARED_ORIGIN = 1 << 14
 
+_ERROR = Status.STATUS_CODE_ERROR
+
 M = TypeVar("M", bound=Message)
 
 
@@ -92,12 +94,9 @@ def envelope_of(origin: Origin) -> ResourceSpans:
 
 def view(message: SpanMessage, origin: Origin) -> Span:
     attributes, status = read_attributes(message.attributes), message.status
-    events = tuple(
-        Event(each.name, read_attributes(each.attributes), each.time_unix_nano, each.dropped_attributes_count)
-        for each in message.events
-    )
+    events = tuple(map(_event, message.events)) if message.events else ()
     parent_id = int.from_bytes(message.parent_span_id, "big")
-    error = status.message if status.code == Status.STATUS_CODE_ERROR else None
+    error = status.message if status.code == _ERROR else None
     other_bytes = text_size(message.trace_state) + number_size(message.dropped_links_count)
     for link in message.links:
         other_bytes += field_size(link.ByteSize())
@@ -120,6 +119,11 @@ def view(message: SpanMessage, origin: Origin) -> Span:
         other_bytes,
         Original(message, attributes, events),
     )
+
+
+def _event(message: SpanMessage.Event) -> Event:
+    attributes = read_attributes(message.attributes)
+    return Event(message.name, attributes, message.time_unix_nano, message.dropped_attributes_count)
 
 
 def request_of(spans: Iterable[Span]) -> ExportTraceServiceRequest:
@@ -150,9 +154,7 @@ def original_of(span: Span) -> Original:
         end_time_unix_nano=span.end_time,
         dropped_attributes_count=span.dropped_attributes,
         dropped_events_count=span.dropped_events,
-        status=Status()
-        if span.error is None
-        else Status(code=Status.STATUS_CODE_ERROR, message=well_formed(span.error)),
+        status=Status() if span.error is None else Status(code=_ERROR, message=well_formed(span.error)),
     )
     return Original(message)
 

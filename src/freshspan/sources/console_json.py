@@ -1,4 +1,7 @@
-"""Spans as the Python SDK's `ConsoleSpanExporter` and `ReadableSpan.to_json` write them."""
+"""Spans as the Python SDK's `ConsoleSpanExporter` and `ReadableSpan.to_json` write them.
+
+People's own exporters write the same fields a little differently, and the usual ways are read too.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,25 +15,39 @@ _STATE_MEMBER = re.compile(r"\{key=([^,]+), value=([^,]*)\}")
 
 
 def decode_span(span: Mapping[str, Any]) -> Span:
-    context, status, resource = span["context"], span.get("status") or {}, span.get("resource") or {}
-    members = _STATE_MEMBER.findall(str(context.get("trace_state")))
-    # Older SDKs write only the resource's attributes.
-    attributes = resource.get("attributes", resource)
+    context, resource = _context(span), span.get("resource") or {}
+    parent = span.get("parent_id") or span.get("parent_span_id") or span.get("parent")
+    status = span.get("status") or span
+    if isinstance(status, str):
+        status = {"status_code": status}
     return fields.span(
         span["name"],
         context["trace_id"],
         context["span_id"],
-        span.get("parent_id"),
-        fields.frozen(dict(span.get("attributes") or {})),
+        parent["span_id"] if isinstance(parent, Mapping) else parent,
+        fields.frozen(dict(span["attributes"] or {})),
         fields.events(span.get("events")),
-        fields.origin(attributes or {}, schema=resource.get("schema_url") or ""),
-        kind=str(span["kind"]).removeprefix("SpanKind."),
-        trace_state=",".join(map("=".join, members)),
+        # Older SDKs write only the resource's attributes.
+        fields.origin(resource.get("attributes", resource) or {}, schema=resource.get("schema_url") or ""),
+        kind=_name(span.get("kind")),
+        trace_state=",".join(map("=".join, _STATE_MEMBER.findall(str(context.get("trace_state"))))),
         start_time_unix_nano=fields.nanoseconds(span["start_time"]),
         end_time_unix_nano=fields.nanoseconds(span["end_time"]),
-        status=fields.status(status.get("status_code"), status.get("description")),
+        status=fields.status(
+            _name(status.get("status_code") or status.get("code")),
+            status.get("description") or status.get("message"),
+        ),
         links=[
-            fields.link(link["context"]["trace_id"], link["context"]["span_id"], link.get("attributes"))
+            fields.link(_context(link)["trace_id"], _context(link)["span_id"], link.get("attributes"))
             for link in span.get("links") or ()
         ],
     )
+
+
+def _context(holder: Mapping[str, Any]) -> Mapping[str, Any]:
+    return holder.get("context") or holder
+
+
+def _name(member: object) -> str:
+    """Of a member of an enum, such as `SpanKind.CLIENT` or `ok`."""
+    return str(member or "").rpartition(".")[2].upper()

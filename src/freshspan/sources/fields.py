@@ -32,7 +32,7 @@ def span(
     kind: str = "",
     **others: Any,
 ) -> Span:
-    """Ids are in hexadecimal, and `others` are fields of OTLP's message."""
+    """Ids are numbers or hexadecimal text, and `others` are fields of OTLP's message."""
     message = proto.Span(
         name=well_formed(read_text(name)),
         trace_id=_id(trace_id, otlp.TRACE_ID_BYTES),
@@ -51,8 +51,8 @@ def link(trace_id: str, span_id: str, attributes: Mapping[str, Any] | None = Non
     return message
 
 
-def _id(text: str, size: int) -> bytes:
-    return parse_id(text, size).to_bytes(size, "big")
+def _id(value: str | int, size: int) -> bytes:
+    return (value if isinstance(value, int) else parse_id(value, size)).to_bytes(size, "big")
 
 
 def status(code: str | None, message: object) -> proto.Status | None:
@@ -85,9 +85,8 @@ def nanoseconds(time: str | float | datetime | None) -> int:
     if not time:
         return 0
     if isinstance(time, int | float):
-        return next(
-            int(time * unit) for unit in (1, 10**3, 10**6, 10**9) if time * unit >= _EARLIEST or unit == 10**9
-        )
+        unit = next((unit for unit in (1, 10**3, 10**6) if time * unit >= _EARLIEST), 10**9)
+        return int(time * unit)
     moment = time if isinstance(time, datetime) else msgspec.convert(time, datetime)
     since = moment.replace(tzinfo=moment.tzinfo or timezone.utc) - EPOCH
     return int(since // timedelta(microseconds=1)) * 1000

@@ -41,8 +41,9 @@ _DOCUMENTS: list[tuple[set[str], Callable[[Any], Iterable[Span]]]] = [
     ({"resource_spans"}, phoenix_json.decode_otlp_download),
     ({"context", "span_kind"}, lambda span: [phoenix_json.decode_saved_span(span)]),
     ({"context.span_id"}, phoenix_json.decode_saved_dataframe),
-    ({"context", "kind"}, lambda span: [console_json.decode_span(span)]),
     ({"traceID", "spans"}, jaeger_json.decode_trace),
+    ({"context", "start_time", "attributes"}, lambda span: [console_json.decode_span(span)]),
+    ({"span_id", "start_time", "attributes"}, lambda span: [console_json.decode_span(span)]),
 ]
 #: Members under which APIs and people put any of those.
 _WRAPPERS = ("data", "trace", "traces", "spans")

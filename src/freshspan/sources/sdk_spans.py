@@ -19,6 +19,8 @@ from freshspan.sdk import spans as sdk
 from freshspan.spans import Origin, Span
 
 _KINDS = {kind.value + 1: kind for kind in SpanKind}
+_CODES = {code.value: code for code in StatusCode}
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
 class _StoredFlags(TraceFlags):
@@ -39,9 +41,9 @@ def readable(span: Span) -> ReadableSpan:
     message = otlp.original_of(span).message
     resource, scope = _resource_and_scope(span.origin)
     context = _context(message, is_remote=False)
-    parent = SpanContext(
-        span.trace_id, span.parent_id, span.has_remote_parent, TraceFlags(TraceFlags.SAMPLED)
-    )
+    parent = None
+    if span.parent_id:
+        parent = SpanContext(span.trace_id, span.parent_id, span.has_remote_parent, _SAMPLED)
     events = [
         Event(
             each.name,
@@ -53,7 +55,7 @@ def readable(span: Span) -> ReadableSpan:
     return ReadableSpan(
         span.name,
         context,
-        parent if span.parent_id else None,
+        parent,
         resource,
         private.with_dropped_attributes(span.attributes, span.dropped_attributes),
         private.with_dropped_items(events, span.dropped_events),
@@ -93,9 +95,9 @@ def _kind(message: proto.Span) -> SpanKind:
 
 def _status(message: proto.Span) -> tuple[StatusCode, str | None]:
     """The SDK allows a description only with an error."""
-    if message.status.code == StatusCode.ERROR.value:
-        return StatusCode.ERROR, message.status.message or None
-    return StatusCode.OK if message.status.code == StatusCode.OK.value else StatusCode.UNSET, None
+    status = message.status
+    code = _CODES.get(status.code, StatusCode.UNSET)
+    return code, status.message or None if code is StatusCode.ERROR else None
 
 
 @lru_cache(1024)
