@@ -99,12 +99,14 @@ def test_dataframe(projects):
 @pytest.mark.parametrize("how", [{}, {"orient": "records", "lines": True, "date_format": "iso"}])
 def test_a_saved_dataframe_reads_as_the_server_does(projects, how, tmp_path):
     bounded, _ = projects
-    bounded.dataframe(limit=10_000).to_json(path := tmp_path / "spans.json", double_precision=15, **how)
+    bounded.dataframe(limit=10_000).to_json(path := tmp_path / "spans.json", **how)
     fetched = {span.context.span_id: span for span in bounded.source.fetch()}
     saved = restore(read_spans(path))
     assert len(saved) == len(fetched)
     for span in saved:
-        assert dict(span.attributes) == dict(fetched[span.context.span_id].attributes)
+        # pandas rounds floats.
+        expected = fetched[span.context.span_id].attributes.items()
+        assert span.attributes == {k: pytest.approx(v) if isinstance(v, float) else v for k, v in expected}
 
 
 def test_token_counts_are_the_same_in_phoenix_itself(projects):

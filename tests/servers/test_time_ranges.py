@@ -35,7 +35,4 @@ def test_calls_in_a_time_range_get_their_history_and_session_from_before_it(kind
     lines = command(
         "restore", *backend.arguments, "--since", "5.5h", "--format", "messages", "-o", "-"
     ).stdout
-    assert [len(json.loads(line)["messages"]) for line in lines.splitlines()] == [
-        len(dialogue(5)),
-        len(dialogue(6)),
-    ]
+    assert [json.loads(line)["messages"][:-1] for line in lines.splitlines()] == [dialogue(5), dialogue(6)]

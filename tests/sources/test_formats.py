@@ -198,7 +198,7 @@ def frame():
         lambda frame: frame.to_json(),
         lambda frame: frame.to_json(orient="records"),
         lambda frame: frame.to_json(orient="records", lines=True, date_format="iso"),
-        lambda frame: frame.to_json(orient="table", index=False),
+        lambda frame: frame.reset_index(drop=True).to_json(orient="table"),
         lambda frame: json.dumps(frame.to_dict("records"), default=str),
     ],
 )
