@@ -1,5 +1,6 @@
 """Catalogue a command's spans, with their content on disk, so that memory does not grow with it."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,12 +14,20 @@ from freshspan.prompts.values import unquoted
 from freshspan.report.spool import open_spool
 from freshspan.spans import Span
 
+_OBJECTS_PER_COLLECTION = 200_000
+
 
 @contextmanager
 def open_catalog() -> Iterator[Catalog]:
-    with open_spool() as spool:
-        # A prompt is read from the view alone, so the original message need not be written.
-        yield Catalog(store=lambda span: partial(spool.span, spool.add(replace(span, original=None))))
+    # The index is many small objects that all stay alive. Searching them for cycles took a fifth of the time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        with open_spool() as spool:
+            # A prompt is read from the view alone, so the original message need not be written.
+            yield Catalog(store=lambda span: partial(spool.span, spool.keep(replace(span, original=None))))
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def add_surroundings(catalog: Catalog, inputs: Inputs, spans: Sequence[Span]) -> None:

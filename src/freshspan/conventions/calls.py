@@ -15,6 +15,9 @@ REQUEST_TOOLS = ("tools", "functions")
 REQUEST_INSTRUCTIONS = ("instructions", "system", "system_instruction", "systemInstruction", "system_prompt")
 REQUEST_TEXTS = ("prompt", "input", "contents")
 REQUEST_SECTIONS = ("config", "toolConfig")
+#: Where most histories are: a JSON array that is one of these attributes, or such a member of it.
+USUAL_HISTORIES = ("gen_ai.input.messages", *REQUESTS, "ai.prompt.messages", "gen_ai.request.messages")
+REQUEST_HISTORIES = ("messages", "input", "contents")
 #: Strings in `input.value` that are the `repr` of a request or of its history (DSPy, LlamaIndex).
 REPR_PATHS = (("ev",), ("prompt",), ("history",), ("inputs", "history"))
 #: The last member of the path to a history that lacks the latest question (Cohere).
@@ -23,8 +26,11 @@ WITHOUT_QUESTION = "chat_history"
 TOOLS_IN_HISTORY = "langfuse.observation.input"
 
 INSTRUCTIONS = "gen_ai.system_instructions"
+#: The Agents SDK records its instructions only at the start of the flat history.
+FLAT_MESSAGE, FLAT_ROLE = "llm.input_messages.{}.", "message.role"
 TOOLS = ("gen_ai.tool.definitions", "ai.prompt.tools", "gen_ai.request.available_tools", "mlflow.chat.tools")
 FLAT_TOOLS = ("llm.tools", "llm.request.functions")
+FIRST_FLAT_TOOLS = ("llm.tools.0.tool.json_schema", "llm.tools.0.tool.name", "llm.request.functions.0.name")
 #: The prompts of a text completion, as one attribute or flattened.
 PROMPTS = "llm.prompts"
 MODEL = (

@@ -1,81 +1,149 @@
 """Find the history on a span, and read each distinct message of it once."""
 
+import os
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from itertools import repeat
+from typing import Any, NamedTuple, cast
+
+from msgspec import Raw, json
+from xxhash import xxh3_64_intdigest
 
 from freshspan.conventions import calls as keys
 from freshspan.conventions import roles
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
 from freshspan.layout import Address
-from freshspan.layout.lists import SpanList, SplitSpan, events, find_lists, flat, reprs
+from freshspan.layout.lists import SpanList, SplitSpan, events, find_lists, flat, json_text, reprs
 from freshspan.layout.outline import Outline
 from freshspan.prompts.messages import UNKNOWN, read_fields, read_message, without_none_texts
 from freshspan.prompts.model import Message
+from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import first, items, parsed
 from freshspan.spans import Span
 
 #: The memory for messages that were read, and what one takes: per byte on the span, and besides.
-_MAX_BYTES, _PER_BYTE, _PER_MESSAGE = 64_000_000, 2, 1200
+_MAX_BYTES, _PER_BYTE, _PER_MESSAGE = 64_000_000, 3, 1200
 #: For how many groups of spans the latest histories are remembered, and how many for each.
 _MAX_GROUPS, _PER_GROUP = 256, 4
 _HISTORIES = frozenset([ListKind.HISTORY])
+#: Secret, so that nobody can write a message whose digest is that of someone else's.
+_SEED = int.from_bytes(os.urandom(8), "big")
+_split = json.Decoder(list[Raw] | dict[str, Raw]).decode
+
+Lacks = Callable[[Address], bool]
+
+
+class History(NamedTuple):
+    #: Which form was read. None if the span has no list of messages.
+    address: Address | None
+    messages: list[Message]
+    #: The object that holds the request's instructions and tools, without the messages.
+    request: Any
+    #: Why there are no messages, if some form could not be read.
+    unreadable: str = ""
 
 
 class Histories:
-    """Give it the spans of a conversation in order, and it parses only what each one adds."""
-
     def __init__(self) -> None:
         self._messages: dict[int, Message] = {}
+        #: The digests of those that have no known role, or nothing in them.
         self._blank: set[int] = set()
         self._bytes = 0
         self._recent: OrderedDict[Hashable, list[dict[Address, Outline]]] = OrderedDict()
 
-    def find(self, span: Span, group: Hashable) -> SplitSpan:
-        """Every form of the history. Spans of one `group` probably begin alike."""
+    def read(self, span: Span, group: Hashable, lacks: Lacks | None) -> History:
+        """The request's own list unless most of it cannot be read, else the form with the most to read.
+
+        Spans of one `group` probably begin alike. A form that `lacks` messages is the last choice.
+        """
+        if self._bytes > _MAX_BYTES:
+            self._messages, self._blank, self._bytes = {}, set(), 0
+        if not lacks:
+            with suppress(ValueError, RecursionError):
+                if history := self._in_usual_place(span.attributes):
+                    return history
+        split = self._search(span, group)
+        forms = [form for form in split.histories if not (lacks and lacks(form.address))] or split.histories
+        tried: list[tuple[int, SpanList, list[Message]]] = []
+        for form in sorted(forms, key=_merit, reverse=True):
+            digests, sizes = form.outline.keys, form.outline.sizes
+            messages, blanks = self._each_once(
+                form.address, digests, lambda at: (_value(form, at), sizes[at])
+            )  # noqa: B023
+            tried.append((blanks, form, messages))
+            if not blanks or (
+                len(tried) == 1 and form.address.codec != flat.CODEC and 2 * blanks < len(form)
+            ):
+                break
+        if not tried:
+            causes = (f"its {name} cannot be read, because {why}" for name, why in split.unreadable.items())
+            return History(None, [], _request(split, None), next(causes, ""))
+        _, form, messages = min(tried, key=lambda each: each[0])
+        return History(form.address, messages, _request(split, form))
+
+    def _in_usual_place(self, attributes: Mapping[str, Any]) -> History | None:
+        """What `_search` would choose on most spans, found without outlining every form in Python."""
+        attribute = next(filter(attributes.__contains__, keys.USUAL_HISTORIES), "")
+        if not isinstance(text := attributes.get(attribute), str):
+            return None
+        texts, path = _split(text), cast(tuple[str | int, ...], ())
+        if isinstance(texts, dict):
+            if not (name := next(filter(texts.__contains__, keys.REQUEST_HISTORIES), None)):
+                return None
+            request = {key: json.decode(member) for key, member in texts.items() if key != name}
+            texts, path = _split(texts[name]), (name,)
+        else:
+            request = None if attribute in keys.REQUESTS else parsed(first(attributes, *keys.REQUESTS))
+        if isinstance(texts, list) and len(texts) == 1 and memoryview(texts[0])[:1] == b"[":
+            # LangChain sends a batch of one history.
+            texts, path = _split(texts[0]), (*path, 0)
+        if not isinstance(texts, list) or not texts or memoryview(texts[0])[:1] != b"{":
+            return None
+        address = Address(json_text.CODEC, attribute, path)
+        digests = list(map(xxh3_64_intdigest, texts, repeat(_SEED)))
+        messages, blanks = self._each_once(
+            address, digests, lambda at: (json.decode(texts[at]), len(texts[at]))
+        )
+        return History(address, messages, request) if 2 * blanks < len(messages) else None
+
+    def _search(self, span: Span, group: Hashable) -> SplitSpan:
+        """Every form of the history, parsed only from where it differs from the group's latest."""
         recent = self._recent.pop(group, [])
 
         def recall(address: Address) -> list[Outline]:
             return [each[address] for each in recent if address in each]
 
-        reading = find_lists(span.attributes, span.events, Kind.CALL, _HISTORIES, recall)
+        split = find_lists(span.attributes, span.events, Kind.CALL, _HISTORIES, recall)
         text = span.attributes.get("input.value")
-        if text and all(form.address.attribute != "input.value" for form in reading.histories):
+        if text and all(form.address.attribute != "input.value" for form in split.histories):
             with suppress(ValueError, RecursionError):
-                reading.histories += filter(len, reprs.read("input.value", text, keys.REPR_PATHS, recall))
-        outlines = {form.address: form.outline for form in reading.histories}
+                split.histories += filter(len, reprs.read("input.value", text, keys.REPR_PATHS, recall))
+        outlines = {form.address: form.outline for form in split.histories}
         self._recent[group] = [outlines, *recent[: _PER_GROUP - 1]]
         if len(self._recent) > _MAX_GROUPS:
             self._recent.popitem(last=False)
-        return reading
+        return split
 
-    def read_best(self, forms: Sequence[SpanList]) -> tuple[SpanList | None, list[Message]]:
-        """The request's own list unless most of it cannot be read, else the form with the most to read."""
-        tried: list[tuple[int, SpanList, list[Message]]] = []
-        for form in sorted(forms, key=_merit, reverse=True) if len(forms) > 1 else forms:
-            messages = self.read(form)
-            blanks = len(self._blank.intersection(form.outline.keys)) if self._blank else 0
-            if not blanks or (not tried and form.address.codec != flat.CODEC and 2 * blanks < len(messages)):
-                return form, messages
-            tried.append((blanks, form, messages))
-        return min(tried, key=lambda each: each[0])[1:] if tried else (None, [])
-
-    def read(self, form: SpanList, stop: int | None = None) -> list[Message]:
-        if self._bytes > _MAX_BYTES:
-            self._messages, self._blank, self._bytes = {}, set(), 0
-        read = read_fields if form.address.codec in (flat.CODEC, events.CODEC) else read_message
-        outline, messages = form.outline, list(map(self._messages.get, form.outline.keys[:stop]))
+    def _each_once(
+        self, address: Address, digests: Sequence[int], value_and_size: Callable[[int], tuple[Any, int]]
+    ) -> tuple[list[Message], int]:
+        """The messages of a list, and how many are blank."""
+        read = read_fields if address.codec in (flat.CODEC, events.CODEC) else read_message
+        messages = list(map(self._messages.get, digests))
         for at in [at for at, message in enumerate(messages) if message is None]:
-            key, size, value = outline.keys[at], outline.sizes[at], _value(form, at)
-            if form.address.attribute in keys.NONE_AS_TEXT:
-                value = without_none_texts(value)
-            messages[at] = self._messages[key] = message = read(value, size)
+            value, size = value_and_size(at)
+            message = read(
+                without_none_texts(value) if address.attribute in keys.NONE_AS_TEXT else value, size
+            )
+            messages[at] = self._messages[digests[at]] = message
             self._bytes += _PER_BYTE * size + _PER_MESSAGE
-            if message.role == UNKNOWN or not message.parts or not all(r.parts for r in message.tool_results):
-                self._blank.add(key)
-        return cast(list[Message], messages)
+            if _is_blank(message):
+                self._blank.add(digests[at])
+        return cast(list[Message], messages), sum(
+            map(self._blank.__contains__, digests)
+        ) if self._blank else 0
 
 
 def in_state(attributes: Mapping[str, Any]) -> list[Message]:
@@ -89,6 +157,29 @@ def in_state(attributes: Mapping[str, Any]) -> list[Message]:
                     return list(map(read_message, listed))
             level = [v for each in level for v in (each.values() if isinstance(each, dict) else items(each))]
     return []
+
+
+def _request(split: SplitSpan, history: SpanList | None) -> Any:
+    forms = [f for f in split.histories if f.address.attribute in keys.REQUESTS and f.address.path]
+    attributes = split.attributes
+    if forms:
+        body = split.body()
+        for form in forms:
+            form.keep(body, [])
+        attributes = body.spliced()
+    if not history or history not in forms:
+        return parsed(first(attributes, *keys.REQUESTS))
+    codec, attribute, path = history.address
+    request = parsed(attributes[attribute])
+    for step in path if codec == reprs.CODEC else path[: -2 if path[-1] == 0 else -1]:
+        request = first(request, step) if isinstance(step, str) else next(iter(items(request)), None)
+    return from_repr(request)
+
+
+def _is_blank(message: Message) -> bool:
+    if message.role == "tool" and not all(result.parts for result in message.tool_results):
+        return True
+    return message.role == UNKNOWN or not message.parts
 
 
 def _merit(form: SpanList) -> tuple[bool, ...]:

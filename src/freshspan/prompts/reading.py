@@ -1,7 +1,7 @@
 """Read a model call's span, wherever its instrumentor put each piece."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -12,15 +12,17 @@ from freshspan.conventions.flattening import under
 from freshspan.conventions.kinds import Kind, kind_of
 from freshspan.conventions.lists import DETAILS_EVENT
 from freshspan.layout import Address
-from freshspan.layout.lists import SpanList, SplitSpan, flat, reprs
-from freshspan.prompts.histories import Histories, in_state
-from freshspan.prompts.messages import read_instructions, read_tools
+from freshspan.layout.lists import flat
+from freshspan.prompts.histories import Histories, Lacks, in_state
+from freshspan.prompts.messages import read_fields, read_instructions, read_tools
 from freshspan.prompts.model import Message, Prompt, Text, Tool, leading_instructions
 from freshspan.prompts.replies import read_reply, read_tokens
-from freshspan.prompts.reprs import from_repr
 from freshspan.prompts.values import first, items, parsed, size_of, unquoted, word
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
+
+#: Each takes a pass over the attributes.
+_MAX_FLAT_INSTRUCTIONS = 16
 
 
 def is_model_call(span: ReadableSpan | Span) -> bool:
@@ -42,64 +44,35 @@ class PromptReader:
         self._histories = Histories()
         self._recent_tools: deque[tuple[list[Any], tuple[Tool, ...]]] = deque(maxlen=16)
 
-    def read(
-        self, span: Span, group: Hashable = None, lacks: Callable[[Address], bool] | None = None
-    ) -> Prompt:
-        """A form of the history for which `lacks` is true is read only if there is no other."""
-        reading = self._histories.find(span, group)
-        attributes = reading.attributes
+    def read(self, span: Span, group: Hashable = None, lacks: Lacks | None = None) -> Prompt:
+        """`group` and `lacks` are for `Histories.read`."""
+        address, messages, request, unreadable = self._histories.read(span, group, lacks)
+        attributes = span.attributes
         for event in span.events:
             if event.name == DETAILS_EVENT:
                 attributes = {**event.attributes, **attributes}
-        whole = [form for form in reading.histories if not (lacks and lacks(form.address))]
-        history, messages = self._histories.read_best(whole or reading.histories)
-        request = _request(reading, history)
-        if not history:
+        if not address:
             is_call = kind_of(span.attributes) is Kind.CALL
             messages = _lone_prompt(attributes, request) if is_call else in_state(attributes)
         settings = parsed(first(attributes, *keys.SETTINGS))
         response = parsed(first(attributes, *keys.RESPONSES))
-        tools = _take_tools(messages, history) or _tool_entries(attributes, request, settings)
+        tools = _take_tools(messages, address) or _tool_entries(attributes, request, settings)
         conversation = first(request, "conversation") or first(settings, "conversation")
-        causes = (f"its {name} cannot be read, because {why}" for name, why in reading.unreadable.items())
+        continued = first(request, "previous_response_id") or first(settings, "previous_response_id")
         return Prompt(
             messages=tuple(messages),
-            instructions=self._instructions(attributes, request, reading.histories, history, messages),
+            instructions=_instructions(attributes, request, address, messages),
             tools=self._tools(tools) if tools else (),
             reply=read_reply(attributes, span.events, response),
             model=unquoted(word(attributes, *keys.MODEL)) or word(request, "model"),
             tokens=read_tokens(attributes),
             parameters=_parameters(attributes, settings),
-            address=history.address if history else None,
+            address=address,
             response_id=word(attributes, *keys.RESPONSE_IDS) or word(response, "id", "response_id"),
-            previous_response_id=word(request, "previous_response_id")
-            or word(settings, "previous_response_id"),
-            conversation_id=conversation if isinstance(conversation, str) else word(conversation, "id"),
-            unreadable="" if messages else next(causes, ""),
+            previous_response_id=_id_of(continued),
+            conversation_id=_id_of(conversation),
+            unreadable="" if messages else unreadable,
         )
-
-    def _instructions(
-        self,
-        attributes: Mapping[str, Any],
-        request: Any,
-        forms: Sequence[SpanList],
-        history: SpanList | None,
-        messages: Sequence[Message],
-    ) -> tuple[Message, ...]:
-        """Those that the history does not begin with."""
-        if history and history.address.codec == flat.CODEC and messages[0].is_instruction:
-            return ()
-        opening = [each.text for each in leading_instructions(messages)]
-        found = []
-        if content := parsed(attributes.get(keys.INSTRUCTIONS)) or _member(
-            request, keys.REQUEST_INSTRUCTIONS
-        ):
-            found = [read_instructions(content)]
-        elif forms and forms[0].address.codec == flat.CODEC:
-            # The Agents SDK records its instructions in the flat list only.
-            count = len(forms[0]) - len(forms[0].outline.roles.lstrip(roles.INSTRUCTION))
-            found = self._histories.read(forms[0], max(count - len(opening), 0))
-        return tuple([each for each in found if each.parts and each.text not in opening])
 
     def _tools(self, entries: list[Any]) -> tuple[Tool, ...]:
         for known, tools in self._recent_tools:
@@ -109,22 +82,28 @@ class PromptReader:
         return self._recent_tools[0][1]
 
 
-def _request(reading: SplitSpan, history: SpanList | None) -> Any:
-    """The object that holds the request's instructions and tools. Its history is left out, unparsed."""
-    forms = [f for f in reading.histories if f.address.attribute in keys.REQUESTS and f.address.path]
-    attributes = reading.attributes
-    if forms:
-        body = reading.body()
-        for form in forms:
-            form.keep(body, [])
-        attributes = body.spliced()
-    if not history or history not in forms:
-        return parsed(first(attributes, *keys.REQUESTS))
-    codec, attribute, path = history.address
-    request = parsed(attributes[attribute])
-    for step in path if codec == reprs.CODEC else path[: -2 if path[-1] == 0 else -1]:
-        request = first(request, step) if isinstance(step, str) else next(iter(items(request)), None)
-    return from_repr(request)
+def _id_of(value: Any) -> str:
+    return value if isinstance(value, str) else word(value, "id") if value else ""
+
+
+def _instructions(
+    attributes: Mapping[str, Any], request: Any, address: Address | None, messages: Sequence[Message]
+) -> tuple[Message, ...]:
+    """Those that the history does not begin with."""
+    opening = leading_instructions(messages)
+    if opening and address and address.codec == flat.CODEC:
+        return ()
+    content = parsed(attributes.get(keys.INSTRUCTIONS)) or _member(request, keys.REQUEST_INSTRUCTIONS)
+    found = [read_instructions(content)] if content else []
+    while not content and len(found) < _MAX_FLAT_INSTRUCTIONS:
+        # The flat history has one more of them for each that the request lacks.
+        surplus = keys.FLAT_MESSAGE.format(len(found) + len(opening)) + keys.FLAT_ROLE
+        if roles.named_role(attributes.get(surplus)) != roles.INSTRUCTION:
+            break
+        prefix = keys.FLAT_MESSAGE.format(len(found))
+        fields = {key.removeprefix(prefix): attributes[key] for key in attributes if key.startswith(prefix)}
+        found.append(read_fields(fields, size_of(fields)))
+    return tuple([each for each in found if each.parts and all(each.text != m.text for m in opening)])
 
 
 def _member(request: Any, names: Sequence[str]) -> Any:
@@ -143,10 +122,10 @@ def _lone_prompt(attributes: Mapping[str, Any], request: Any) -> list[Message]:
     return [Message("user", (Text(text),), value=text, size=size_of(text))]
 
 
-def _take_tools(messages: list[Message], history: SpanList | None) -> list[Any]:
+def _take_tools(messages: list[Message], address: Address | None) -> list[Any]:
     """Remove the tools' definitions that pose as results at the end of a history."""
     entries: list[Any] = []
-    while history and history.address.attribute == keys.TOOLS_IN_HISTORY and len(messages) > 1:
+    while address and address.attribute == keys.TOOLS_IN_HISTORY and len(messages) > 1:
         value = messages[-1].value
         if first(value, "role") != "tool" or len(value) != 2 or not isinstance(value.get("content"), dict):
             break
@@ -158,11 +137,15 @@ def _tool_entries(attributes: Mapping[str, Any], request: Any, settings: Any) ->
     return items(
         first(request, *keys.REQUEST_TOOLS)
         or parsed(first(attributes, *keys.TOOLS))
-        or next(filter(None, (under(attributes, prefix) for prefix in keys.FLAT_TOOLS)), None)
+        or (not attributes.keys().isdisjoint(keys.FIRST_FLAT_TOOLS) and _flat_tools(attributes))
         or first(settings, *keys.REQUEST_TOOLS)
         or _member(request, keys.REQUEST_TOOLS)
         or None
     )
+
+
+def _flat_tools(attributes: Mapping[str, Any]) -> Any:
+    return next(filter(None, (under(attributes, prefix) for prefix in keys.FLAT_TOOLS)), None)
 
 
 def _parameters(attributes: Mapping[str, Any], settings: Any) -> dict[str, Any]:
