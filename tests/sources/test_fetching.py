@@ -17,6 +17,7 @@ from freshspan import restore
 from freshspan.sources import Jaeger, Phoenix, SourceError
 from freshspan.sources.formats import read_stream
 from freshspan.sources.sdk_spans import readable
+from support import otlp
 from support.chat import dialogue, llm_attributes
 from support.fake_servers import jaeger_v3, serving
 from support.forms import FORMS, sdk_keeps_structured_values
@@ -279,3 +280,14 @@ def test_an_old_phoenix_is_named_once(version, warnings, caplog):
         phoenix = Phoenix(server.url)
         assert phoenix.fetch() == phoenix.fetch() == []
     assert caplog.text.count("before 19.6") == warnings
+
+
+def test_events_that_jaeger_sorted_by_name_get_their_order_back():
+    def read(*events):
+        logs = [{"name": name, "timeUnixNano": time} for name, time in events]
+        document = json.dumps({"result": otlp.request(otlp.IDS | {"events": logs})})
+        (span,) = read_stream(io.BytesIO(document.encode()), "download")
+        return [event.timestamp for event in span.events]
+
+    assert read(("assistant", 2), ("user", 1), ("user", 3)) == [1, 2, 3]
+    assert read(("user", 3), ("assistant", 2)) == [3, 2]

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from itertools import chain
 from typing import IO, cast
 
 from freshspan.cli.progress import progress
@@ -58,16 +57,19 @@ class Inputs:
 
     def around(self, spans: Sequence[Span]) -> Iterator[Span]:
         """Where the calls before these are: all of the files, or on a server their traces and sessions."""
-        if self._server is None:
-            return self._read()
-        traces = list(self._server.stored(Selection(trace_ids=frozenset(span.trace_id for span in spans))))
-        family = Family(traces)
-        sessions = frozenset(filter(None, (session_of(span, family) for span in spans)))
-        if not sessions:
-            return iter(traces)
-        # From the earliest of these spans, since Jaeger would otherwise search back only from today.
-        since = min(span.start_time for span in spans) if not self._server.finds_everything else None
-        return distinct(chain(traces, self._server.stored(Selection(sessions=sessions, since=since))))
+        return distinct(self._around_on(self._server, spans)) if self._server else self._read()
+
+    def _around_on(self, server: Server, spans: Sequence[Span]) -> Iterator[Span]:
+        if not spans:
+            return
+        family = Family()
+        for span in server.stored(Selection(trace_ids=frozenset(span.trace_id for span in spans))):
+            family.add(span)
+            yield span
+        if sessions := frozenset(filter(None, (session_of(span, family) for span in spans))):
+            # Jaeger would otherwise search back from today, and might not reach these spans.
+            since = None if server.finds_everything else min(span.start_time for span in spans)
+            yield from server.stored(Selection(sessions=sessions, since=since))
 
     def _pick(self) -> Picked:
         if self._picked is None:

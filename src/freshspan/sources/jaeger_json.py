@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from freshspan.layout.lists import in_event, structured
@@ -131,6 +132,9 @@ def _as_sent(span: Span) -> Span:
     shapes.parse_again(
         attributes, [*shapes.structured_attributes(lists), *filter(_NOT_TEXT.fullmatch, attributes)]
     )
+    if all(a.name <= b.name for a, b in pairwise(events)) and len({event.name for event in events}) > 1:
+        # Unless it is asked for raw traces, Jaeger 2 sorts events by name, in its store in memory for good.
+        events.sort(key=lambda event: event.timestamp)
     in_events = [entry for entry in lists if entry.codec == in_event.PREFIX + structured.CODEC]
     for at, event in enumerate(events):
         if names := [entry.attribute for entry in in_events if entry.path == (event.name,)]:
