@@ -13,7 +13,7 @@ from freshspan.restoring import Archive
 from freshspan.spans import Span
 
 #: How many requests in a row are lost, once in every so many.
-PATTERNS = ((1, 100), (3, 200), (10, 200))
+PATTERNS = ((1, 100), (10, 200))
 #: Longer conversations are cut here, since every prompt is restored once for each trial.
 _CALLS = 200
 #: Trials go on until this many requests have been played.

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import median_high
 from typing import NamedTuple
 
 import click
@@ -15,6 +16,7 @@ from benchmarks.meters import needs_another_run
 from benchmarks.receiver import Request
 from benchmarks.runs import Run
 from benchmarks.workloads import Workload
+from freshspan.conventions.kinds import Kind, facts_of
 from freshspan.restoring import Archive
 from freshspan.spans import Span
 from freshspan.spans.sizes import span_size
@@ -25,6 +27,8 @@ _TIMED = (STOCK, TURN, GZIP, TURN_GZIP)
 
 class Result(NamedTuple):
     name: str
+    #: The median number of model calls in a conversation.
+    calls: int
     wire_bytes: dict[Sdk, int]
     cpu_seconds: dict[Sdk, float]
     #: The size of each call's span in the longest conversation.
@@ -51,25 +55,25 @@ def run(data: Data, plots: Sequence[Path] = ()) -> page.Sections:
 
 def measure(source: Workload | Run) -> Result:
     """It stops the benchmark unless every span that freshspan exported restores exactly."""
-    result, seconds = Result(source.name, {}, {}, {}), {}
+    wire_bytes, seconds, call_bytes = {}, {}, {}
     for pipeline in (STOCK, TURN, DELTA, LEAST, GZIP, TURN_GZIP):
         page.progress(f"{source.name}: {pipeline.name}")
         requests, cost = received_from(pipeline, source)
-        result.wire_bytes[pipeline], seconds[pipeline] = _wire_bytes(requests), [cost.cpu_seconds]
+        wire_bytes[pipeline], seconds[pipeline] = _wire_bytes(requests), [cost.cpu_seconds]
         if pipeline.gzip:
             continue
         spans = list(_spans(requests))
-        result.call_bytes[pipeline] = _call_bytes(spans)
+        call_bytes[pipeline] = _call_bytes(spans)
         if pipeline == STOCK:
-            originals = _digests(spans)
+            originals, calls = _digests(spans), _median_calls(spans)
         elif _digests(each.span for each in Archive(spans).restore_all(spans)) != originals:
             raise click.ClickException(f"{source.name} did not restore exactly under {pipeline.name}")
     # Repeats take turns, so that a slow minute of the machine does not fall on one pipeline alone.
     while pending := [pipeline for pipeline in _TIMED if needs_another_run(seconds[pipeline])]:
         for pipeline in pending:
             seconds[pipeline].append(received_from(pipeline, source)[1].cpu_seconds)
-    result.cpu_seconds.update({pipeline: min(seconds[pipeline]) for pipeline in _TIMED})
-    return result
+    fastest = {pipeline: min(seconds[pipeline]) for pipeline in _TIMED}
+    return Result(source.name, calls, wire_bytes, fastest, call_bytes)
 
 
 def _wire_bytes(requests: Iterable[Request]) -> int:
@@ -78,6 +82,14 @@ def _wire_bytes(requests: Iterable[Request]) -> int:
 
 def _spans(requests: Iterable[Request]) -> Iterator[Span]:
     return (span for request in requests for span in request.spans())
+
+
+def _median_calls(spans: Iterable[Span]) -> int:
+    """A conversation is a session, or else a trace."""
+    facts = [(span.trace_id, facts_of(span.name, span.attributes)) for span in spans]
+    sessions = {trace_id: each.session for trace_id, each in facts if each.session is not None}
+    calls = Counter(sessions.get(trace_id, trace_id) for trace_id, each in facts if each.kind is Kind.CALL)
+    return median_high(calls.values() or [0])
 
 
 def _call_bytes(spans: Sequence[Span]) -> list[int]:
@@ -105,9 +117,9 @@ def _summary(runs: Sequence[Result], conversations: Sequence[Result]) -> str:
     shown = {"Defaults": TURN, '`window="delta"`': DELTA, "gzip alone": GZIP, "Defaults + gzip": TURN_GZIP}
     rows = []
     for title, results in (("Whole traces", runs), ("Model calls alone", conversations)):
-        rows += [[f"**{title}**", *[""] * len(shown)]] if results else []
-        rows += [[page.text(result.name), *map(result.saving, shown.values())] for result in results]
-    return page.table(["Fewer OTLP bytes", *shown], rows)
+        rows += [[f"**{title}**", "", *[""] * len(shown)]] if results else []
+        rows += [[page.text(each.name), each.calls, *map(each.saving, shown.values())] for each in results]
+    return page.table(["Times fewer OTLP bytes", "Calls per conversation", *shown], rows)
 
 
 def _table(results: Sequence[Result]) -> str:
