@@ -1,16 +1,20 @@
 """Bounded spans go into a real server, and the originals come back."""
 
 import json
+from itertools import islice
 
 import pytest
 from opentelemetry.trace import SpanKind, Status, StatusCode
 
 from freshspan import MissingSpansError
+from freshspan.demo import script
+from freshspan.demo.player import Player
 from freshspan.sources import Jaeger, Phoenix, SourceError, read_spans
-from support.backends import GrpcJaeger, RealJaeger, RealPhoenix, command, hex_id
+from support.backends import GrpcJaeger, RealJaeger, RealPhoenix, command, hex_id, twin
 from support.chat import dialogue, llm_attributes, raw_messages, tool
 from support.forms import FORMS, sdk_keeps_structured_values
 from support.replay import replay
+from support.rig import wire_bytes
 
 pytestmark = pytest.mark.servers
 
@@ -85,6 +89,47 @@ def test_a_gen_ai_conversation_keeps_no_short_derived_list(backend, window):
     backend.send(rig.spans)
     assert rig.freshness == "Fsssss"
     assert_originals(backend.source.fetch(session="s"), rig.stock.delivered, backend)
+
+
+@pytest.mark.parametrize("window", ["turn", "delta"])
+def test_a_framework_that_repeats_its_state_on_every_span(backend, window):
+    rig = backend.rig(window=window)
+    Player(rig.tracer).play(islice(script.turns(), 4))
+    backend.send(rig.spans)
+    originals = rig.stock.delivered
+    assert wire_bytes(rig.spans) < wire_bytes(originals) * 0.7
+    assert_originals(backend.source.fetch(session=originals[0].attributes["session.id"]), originals, backend)
+    for kind in ("AGENT", "CHAIN", "TOOL", "LLM"):
+        *_, last = (span for span in originals if span.attributes["openinference.span.kind"] == kind)
+        assert_originals(backend.source.fetch(span=hex_id(last)), [last], backend)
+
+
+@pytest.mark.parametrize("window", ["turn", "delta"])
+@pytest.mark.parametrize("stack", ["langchain", "pydantic-ai", "agents/dspy", "agents/strands"])
+def test_what_a_real_framework_wrote(backend, stack, window):
+    """A server changes some values of its own accord, so the same spans unbounded are the measure."""
+    rig, unbounded = backend.rig(window=window), type(backend)()
+    replay(rig.tracer, stack)
+    backend.send(rig.spans)
+    unbounded.send([twin(span, unbounded.resource) for span in rig.stock.delivered])
+
+    assert wire_bytes(rig.spans) < wire_bytes(rig.stock.delivered)
+    restored = {span.context.span_id: span for span in backend.source.fetch()}
+    expected = {span.context.span_id ^ 1: span for span in unbounded.source.fetch()}
+    assert restored.keys() == expected.keys()
+    for original in rig.stock.delivered:
+        ours, theirs = restored[original.context.span_id], expected[original.context.span_id]
+        # Attributes that Phoenix derived from a bounded history are left out, but none may be wrong.
+        keys = {*original.attributes, *ours.attributes}
+        assert dict(ours.attributes) == {key: each for key, each in theirs.attributes.items() if key in keys}
+        assert [dict(each.attributes) for each in ours.events] == [dict(e.attributes) for e in theirs.events]
+
+
+@pytest.mark.parametrize("window", ["turn", "delta"])
+def test_a_later_catch_up_mends_a_span_that_the_server_lost(backend, window):
+    rig = converse(backend, 9, window=window)
+    backend.send(rig.spans[:2] + rig.spans[3:])
+    assert_originals(backend.source.fetch(span=hex_id(rig.spans[3])), [rig.stock.delivered[3]], backend)
 
 
 def test_a_ledger_over_more_traces_than_a_page_or_a_search_holds(backend):
