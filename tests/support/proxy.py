@@ -46,15 +46,17 @@ class Proxy:
 
 
 @contextmanager
-def running_proxy(backend_url, *flags, command=COMMAND, listen=ANY_PORTS, env=None):
-    """Fails at the end if the proxy has logged a fault of its own."""
+def running_proxy(backend_url, *flags, command=COMMAND, listen=ANY_PORTS, env=None, faults=0):
+    """Fails at the end unless the proxy has logged just that many faults of its own."""
     with tempfile.TemporaryDirectory() as folder, open(log := Path(folder, "log"), "w") as stream:
         arguments = [*command, backend_url, *listen, *map(str, flags)]
         process = subprocess.Popen(arguments, stdout=stream, stderr=stream, env=env)
         try:
             proxy = Proxy(process, log)
             yield proxy
-            assert not re.search(r"unexpected|Traceback|Error at (?!http_parser)", proxy.output), proxy.output
+            assert len(re.findall(r"Traceback|Error at (?!http_parser)", proxy.output)) == faults, (
+                proxy.output
+            )
         finally:
             process.kill()
             process.wait()

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import traceback
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any, get_args
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 import click
 from click.core import ParameterSource
 
+from freshspan.cli.arguments import Command
 from freshspan.cli.replaying import takes_options
 from freshspan.engine.options import Options, Window
 from freshspan.proxy.settings import DEFAULT_GRPC_LISTEN, DEFAULT_LISTEN, Address, Settings
@@ -40,7 +42,7 @@ def _address(_: click.Context, parameter: click.Parameter, text: str) -> Address
     return Address(host.strip("[]") or DEFAULT_LISTEN.host, int(port))
 
 
-def _bytes_option(name: str, meaning: str, default: int) -> Any:
+def _bytes_option(name: str, meaning: str, default: int) -> Callable[[Command], Command]:
     return click.option(name, type=click.IntRange(1), metavar="N", help=f"{meaning} [default: {default}]")
 
 
@@ -126,7 +128,7 @@ class _WithoutContent(logging.Formatter):
     """Libraries log exceptions whose text quotes a header or a body, so only the type and place are told."""
 
     def formatException(self, ei: Any) -> str:
-        frames = traceback.extract_tb(ei[2])[-1:]
-        return ei[0].__name__ + "".join(
-            f" at {PurePath(each.filename).name}:{each.lineno}" for each in frames
-        )
+        kind, _, stack = ei
+        last_frame = traceback.extract_tb(stack)[-1:]
+        place = "".join(f" at {PurePath(frame.filename).name}:{frame.lineno}" for frame in last_frame)
+        return f"{kind.__name__}{place}"

@@ -56,3 +56,7 @@ class Reservation:
             raise Refusal.for_now("too many requests are under way")
         self.size += size
         admission.reserved_bytes += size
+
+    def add_taken(self, size: int) -> None:
+        """For memory that could not be foreseen. If it is more than there is, the request runs alone."""
+        self.add(min(size, self._admission.max_bytes - self.size))

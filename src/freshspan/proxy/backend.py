@@ -17,7 +17,7 @@ from yarl import URL
 
 from freshspan.proxy.answers import Answer, Headers, Refusal
 from freshspan.proxy.bodies import JSON, PROTOBUF, Body
-from freshspan.proxy.callers import Caller, end_to_end
+from freshspan.proxy.callers import Caller, passed_on
 
 logger = logging.getLogger("freshspan")
 
@@ -82,7 +82,7 @@ class Backend:
             raise self._failure(502, f"{self._url} answers with a web page; give its OTLP address as --otlp")
         if response.status >= 400:
             self._warn(f"the backend answered {response.status} to {signal}")
-        return Reply(response.status, end_to_end(response.headers.items()), Body(data, response.content_type))
+        return Reply(response.status, passed_on(response.headers), Body(data, response.content_type))
 
     def _answer(self, reply: Reply) -> Answer:
         if reply.status >= 400:

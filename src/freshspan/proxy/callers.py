@@ -1,17 +1,26 @@
 """Which headers go on to the backend, and which of them keep tenants apart."""
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
-from freshspan.proxy.answers import Headers
+from multidict import MultiMapping
 
-#: These describe one connection or one body, and the proxy makes its own of both.
-_ONE_HOP = frozenset(
+from freshspan.proxy.answers import Headers
+from freshspan.proxy.reading.backend import end_to_end
+
+#: These describe one body, or where it goes, and the proxy makes its own.
+_OF_THE_BODY = frozenset(
     {
-        *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
-        *("te", "trailer", "transfer-encoding", "upgrade", "http2-settings", "expect", "host"),
-        *("accept", "accept-encoding", "content-encoding", "content-length", "content-type"),
+        *(
+            "accept",
+            "accept-encoding",
+            "content-encoding",
+            "content-length",
+            "content-type",
+            "expect",
+            "host",
+        ),
         *("content-digest", "content-md5", "digest", "repr-digest"),
     }
 )
@@ -29,11 +38,8 @@ _NEUTRAL = frozenset(
 )
 
 
-def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
-    pairs = list(headers)
-    listed = ",".join(value.lower() for name, value in pairs if name.lower() == "connection")
-    dropped = _ONE_HOP.union(map(str.strip, listed.split(",")))
-    return [(name, value) for name, value in pairs if name.lower() not in dropped]
+def passed_on(headers: MultiMapping[str]) -> Headers:
+    return [(name, value) for name, value in end_to_end(headers).items() if name.lower() not in _OF_THE_BODY]
 
 
 class Caller(NamedTuple):

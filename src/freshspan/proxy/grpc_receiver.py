@@ -11,11 +11,12 @@ from typing import Any
 import grpc
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
+from multidict import CIMultiDict
 
 from freshspan.proxy.admission import Reservation
 from freshspan.proxy.answers import RETRYABLE, Answer, Refusal
 from freshspan.proxy.bodies import Body
-from freshspan.proxy.callers import Caller, end_to_end
+from freshspan.proxy.callers import Caller, passed_on
 from freshspan.proxy.sending import Sender
 
 _SERVICES = {
@@ -87,14 +88,14 @@ class GrpcReceiver:
         try:
             data = await asyncio.wait_for(self._read(context, reservation), self._sender.settings.timeout)
         except asyncio.TimeoutError:
-            raise Refusal(408, "the message did not arrive within --timeout") from None
+            raise Refusal.for_now("the message did not arrive within --timeout") from None
         body = Body(data, encoding=_ENCODINGS.get(data[:1], ""))
         headers = [
             (name, base64.b64encode(value).decode() if isinstance(value, bytes) else value)
             for name, value in context.invocation_metadata()
             if not name.startswith("grpc-")
         ]
-        caller = Caller(end_to_end(headers))
+        caller = Caller(passed_on(CIMultiDict(headers)))
         if signal == "traces":
             return await self._sender.send(body, caller, reservation, lambda: not context.cancelled())
         return await self._sender.backend.export(signal, caller, body)

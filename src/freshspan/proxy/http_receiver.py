@@ -10,7 +10,7 @@ from google.rpc.status_pb2 import Status
 from freshspan.proxy.admission import Reservation
 from freshspan.proxy.answers import Answer, Refusal
 from freshspan.proxy.bodies import JSON, PROTOBUF, Body, check_size
-from freshspan.proxy.callers import Caller, end_to_end
+from freshspan.proxy.callers import Caller, passed_on
 from freshspan.proxy.grpc_receiver import code_for
 from freshspan.proxy.sending import Sender
 
@@ -38,10 +38,11 @@ class HttpReceiver:
         try:
             body = await asyncio.wait_for(self._read(request, reservation), self._sender.settings.timeout)
         except asyncio.TimeoutError:
-            raise Refusal(408, "the body did not arrive within --timeout") from None
+            # Not 408, which clients do not retry: the cause may be the proxy's own load.
+            raise Refusal.for_now("the body did not arrive within --timeout") from None
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
             raise Refusal(400, "the body is cut short, or is not valid HTTP") from None
-        caller = Caller(end_to_end(request.headers.items()), request.rel_url.raw_query_string)
+        caller = Caller(passed_on(request.headers), request.rel_url.raw_query_string)
         if signal == "traces" and request.method == "POST":
             answer = await self._sender.send(body, caller, reservation, lambda: request.transport is not None)
             return _response(answer, request)

@@ -19,7 +19,7 @@ from typing import TypeVar
 from freshspan.proxy.sealed import SealedSpan
 from freshspan.spans import Span
 
-#: Of each kind. Together they take about 20 MB.
+#: Of each kind. Together they take about 25 MB.
 _MAX_SPANS = 50_000
 #: Twice as long as the Collector retries. After this, a span that comes again is meant to be stored again.
 _RETRY_SECONDS = 600

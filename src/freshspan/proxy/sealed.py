@@ -5,10 +5,9 @@ that they came in. That is many times cheaper, and one bad string does not fail 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -19,11 +18,16 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
 
 from freshspan.conventions.kinds import MARK_EVENTS, NAMESPACES
 from freshspan.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, origin_of, view
+from freshspan.proxy.admission import Reservation
 from freshspan.spans import Origin, Span
 from freshspan.spans.sizes import field_size
 
+#: The numbers of the fields that lead from a request to its spans.
+_RESOURCE_SPANS, _SCOPE_SPANS, _SPANS = 1, 2, 2
 #: The lengths of a resource's and a scope's messages take up to four more bytes each once they hold spans.
 _ENVELOPE_GROWTH = 8
+#: The memory that even an empty span takes on its way.
+_BYTES_PER_SPAN = 400
 
 
 def _any_of(words: Iterable[str]) -> bytes:
@@ -43,9 +47,9 @@ def _shallow_request() -> Any:
     for name, number in (("trace_id", 1), ("span_id", 2), ("parent_span_id", 4)):
         span.field.add(name=name, number=number, type=field.TYPE_BYTES)
     for parent, name, number, child in (
-        ("Request", "resource_spans", 1, "Resource"),
-        ("Resource", "scope_spans", 2, "Scope"),
-        ("Scope", "spans", 2, "Span"),
+        ("Request", "resource_spans", _RESOURCE_SPANS, "Resource"),
+        ("Resource", "scope_spans", _SCOPE_SPANS, "Scope"),
+        ("Scope", "spans", _SPANS, "Span"),
     ):
         members = file.message_type.add(name=parent).field
         members.add(name=name, number=number, type_name=child, label=field.LABEL_REPEATED)
@@ -58,22 +62,24 @@ _Request = _shallow_request()
 
 
 class Envelope(Struct, frozen=True):
-    """An encoded `ResourceSpans` without its scopes, and a `ScopeSpans` without its spans."""
+    """The three encoded messages around a span, each without the list of those inside it."""
 
+    request: bytes
     resource: bytes
     scope: bytes
 
     @property
     def size(self) -> int:
-        return field_size(len(self.resource) + field_size(len(self.scope))) + _ENVELOPE_GROWTH
+        resource_size = len(self.resource) + field_size(len(self.scope))
+        return len(self.request) + field_size(resource_size) + _ENVELOPE_GROWTH
 
 
 class SealedSpan(Struct, frozen=True, gc=False):
     envelope: Envelope
-    trace_id: bytes
-    span_id: bytes
-    parent_id: bytes
     encoded: bytes
+    trace_id: bytes = b""
+    span_id: bytes = b""
+    parent_id: bytes = b""
 
 
 def mentions_genai(data: bytes) -> bool:
@@ -86,38 +92,52 @@ def check(data: bytes) -> None:
     _Request.FromString(data)
 
 
-def unpack(data: bytes) -> list[SealedSpan]:
+def unpack(data: bytes, reservation: Reservation) -> list[SealedSpan]:
     """Raises `DecodeError` unless this is a request."""
     sealed = []
-    for resource in _Request.FromString(data).resource_spans:
-        scopes = list(resource.scope_spans)
-        resource.ClearField("scope_spans")
-        encoded_resource = resource.SerializeToString()
-        for scope in scopes:
-            spans = list(scope.spans)
-            scope.ClearField("spans")
-            envelope = Envelope(encoded_resource, scope.SerializeToString())
+    request, resources = _take_apart(_Request.FromString(data), "resource_spans")
+    for resource, scopes in (_take_apart(each, "scope_spans") for each in resources):
+        for scope, spans in (_take_apart(each, "spans") for each in scopes):
+            envelope = Envelope(request, resource, scope)
+            # The engine holds a resource once for each of its scopes, both encoded and read.
+            reservation.add(2 * envelope.size + _BYTES_PER_SPAN * len(spans))
             sealed += [
                 SealedSpan(
-                    envelope, span.trace_id, span.span_id, span.parent_span_id, span.SerializeToString()
+                    envelope, span.SerializeToString(), span.trace_id, span.span_id, span.parent_span_id
                 )
                 for span in spans
             ]
     return sealed
 
 
-def pack(spans: Iterable[SealedSpan]) -> bytes:
-    """An encoded request. Two of them in a row are also one."""
-    request = _Request()
-    for envelope, members in groupby(spans, attrgetter("envelope")):
-        resource = request.resource_spans.add()
-        resource.MergeFromString(envelope.resource)
-        scope = resource.scope_spans.add()
-        scope.MergeFromString(envelope.scope)
-        for span in members:
-            scope.spans.add().MergeFromString(span.encoded)
-    encoded: bytes = request.SerializeToString()
-    return encoded
+def _take_apart(message: Any, name: str) -> tuple[bytes, list[Any]]:
+    members = list(getattr(message, name))
+    message.ClearField(name)
+    return message.SerializeToString(), members
+
+
+def pack(spans: Sequence[SealedSpan]) -> bytes:
+    """An encoded request. Spans of one resource and scope come together, and keep their order."""
+    tree: defaultdict[bytes, defaultdict[bytes, list[bytes]]] = defaultdict(lambda: defaultdict(list))
+    for span in spans:
+        tree[span.envelope.resource][span.envelope.scope] += _as_field(_SPANS, [span.encoded])
+    request = [spans[0].envelope.request] if spans else []
+    for resource, scopes in tree.items():
+        members = [resource]
+        for scope, encoded_spans in scopes.items():
+            members += _as_field(_SCOPE_SPANS, [scope, *encoded_spans])
+        request += _as_field(_RESOURCE_SPANS, members)
+    return b"".join(request)
+
+
+def _as_field(number: int, pieces: list[bytes]) -> list[bytes]:
+    """The pieces of a message behind its tag and length. protobuf itself would copy them at each level."""
+    head, length = bytearray([number << 3 | 2]), sum(map(len, pieces))
+    while length >= 0x80:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    head.append(length)
+    return [bytes(head), *pieces]
 
 
 def open_genai(spans: Sequence[SealedSpan]) -> tuple[list[tuple[SealedSpan, Span]], list[SealedSpan]]:

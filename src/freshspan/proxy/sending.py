@@ -45,7 +45,7 @@ class Sender:
         try:
             if goes_whole:
                 sealed.check(data)
-            spans = [] if goes_whole else sealed.unpack(data)
+            spans = [] if goes_whole else sealed.unpack(data, reservation)
         except DecodeError:
             raise Refusal(400, "the body is not a request with spans in OTLP protobuf") from None
         self.metrics.bytes_in += len(data)
@@ -54,16 +54,14 @@ class Sender:
             answer = await self._export(len(data), body if is_ready else _like(body, data), caller, search)
             if answer.status != 413 or not search.should_retry(len(data)):
                 return answer
-            spans = sealed.unpack(data)
-        # The engine and the parts hold a resource once for each of its scopes.
-        reservation.add(2 * sum(envelope.size for envelope in {span.envelope for span in spans}))
+            spans = sealed.unpack(data, reservation)
 
         attempt = Attempt(self._retries, caller.credential(self.settings.neutral_headers))
         delivered, due = attempt.sort_out(spans)
         outcome = _Outcome(len(spans), delivered)
         is_acknowledged = False
         try:
-            parts = Parts(due, self.engine, attempt)
+            parts = Parts(due, self.engine, attempt, reservation)
             while parts and not outcome.is_final:
                 if attempt.is_overtaken:
                     raise Refusal.for_now("a retry of this request has taken over")

@@ -145,6 +145,15 @@ def test_without_the_extra_it_says_what_to_install(backend):
     assert subprocess.run([*command[:-1], "--help"], capture_output=True).returncode == 0
 
 
+def test_after_a_fault_of_its_own_spans_go_as_they_came(backend):
+    spans = conversation(3)
+    command = command_after("import freshspan.proxy.parts as parts; parts.message_of = None")
+    with running_proxy(backend.url, command=command, faults=1) as proxy:
+        assert post(proxy, spans).ok
+        assert "spans were forwarded unchanged" in proxy.output
+    assert [request.data for request in backend.requests] == [encoded(spans)]
+
+
 def test_it_drains_on_sigterm(backend):
     spans, gate = conversation(3), threading.Event()
     backend.rule = lambda request: Reply(gate=gate)

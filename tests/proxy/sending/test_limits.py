@@ -123,6 +123,14 @@ def test_past_the_cap_clients_are_told_to_retry(proxy, backend):
     assert post(proxy, [span]).ok
 
 
+def test_text_with_an_emoji_is_reserved_at_its_size_in_memory(proxy, backend):
+    reserved = []
+    backend.rule = lambda request: reserved.append(proxy.metric("proxy_reserved_bytes")) or Reply()
+    for text in ("x" * 300_000, "😀" + "x" * 300_000):
+        assert post(proxy, [Recorder().emit({"llm.prompts": text})]).ok
+    assert reserved[1] - reserved[0] >= 3 * 300_000
+
+
 def connect(proxy):
     url = urlsplit(proxy.url)
     return socket.create_connection((url.hostname, url.port), timeout=60)
@@ -137,7 +145,7 @@ def test_a_client_that_stalls_or_leaves_gives_its_memory_back(backend):
             for client in (leaving, stalling):
                 client.sendall(HEAD.encode() + bytes(1000))
             leaving.close()
-            assert stalling.recv(100).startswith(b"HTTP/1.1 408")
+            assert stalling.recv(100).startswith(b"HTTP/1.1 503")
         assert proxy.metric("proxy_reserved_bytes") == 0
     assert not backend.requests
 

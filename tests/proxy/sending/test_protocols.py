@@ -130,6 +130,7 @@ def test_unknown_fields_survive_at_every_level(proxy, backend, session):
     request = encode_spans([recorder.call(1, session), recorder.call(2, session), recorder.web_request()])
 
     def parts(message):
+        yield message
         for resource in message.resource_spans:
             (scope,) = resource.scope_spans
             yield from (resource, resource.resource, scope, scope.scope, *scope.spans)
