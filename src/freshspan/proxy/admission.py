@@ -1,6 +1,7 @@
 """Admit requests while there is memory for them, and count the ones under way."""
 
 import asyncio
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -28,6 +29,10 @@ class Admission:
         try:
             reservation.add(min(_BYTES_PER_REQUEST, self.max_bytes // 16))
             yield reservation
+        except Refusal as refusal:
+            # Its frames hold the body, in a cycle that the garbage collector may not visit for long.
+            traceback.clear_frames(refusal.__traceback__)
+            raise
         finally:
             self.reserved_bytes -= reservation.size
             self.requests -= 1
@@ -54,9 +59,9 @@ class Reservation:
             raise Refusal(413, f"this request alone needs more than {limit}; send fewer spans at a time")
         if admission.reserved_bytes + size > admission.max_bytes:
             raise Refusal.for_now("too many requests are under way")
-        self.size += size
-        admission.reserved_bytes += size
+        self.add_taken(size)
 
     def add_taken(self, size: int) -> None:
-        """For memory that could not be foreseen. If it is more than there is, the request runs alone."""
-        self.add(min(size, self._admission.max_bytes - self.size))
+        """Never refuses. Memory that was not foreseen may overdraw the cap, which then holds others off."""
+        self.size += size
+        self._admission.reserved_bytes += size

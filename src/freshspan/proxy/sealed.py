@@ -26,8 +26,8 @@ from freshspan.spans.sizes import field_size
 _RESOURCE_SPANS, _SCOPE_SPANS, _SPANS = 1, 2, 2
 #: The lengths of a resource's and a scope's messages take up to four more bytes each once they hold spans.
 _ENVELOPE_GROWTH = 8
-#: The memory that even an empty span takes on its way.
-_BYTES_PER_SPAN = 400
+#: The memory that even an empty span, scope or resource may take on its way.
+_BYTES_PER_MESSAGE = 1000
 
 
 def _any_of(words: Iterable[str]) -> bytes:
@@ -94,13 +94,20 @@ def check(data: bytes) -> None:
 
 def unpack(data: bytes, reservation: Reservation) -> list[SealedSpan]:
     """Raises `DecodeError` unless this is a request."""
+
+    def take_apart(message: Any, name: str) -> tuple[bytes, list[Any]]:
+        reservation.add(_BYTES_PER_MESSAGE * len(getattr(message, name)))
+        members = list(getattr(message, name))
+        message.ClearField(name)
+        return message.SerializeToString(), members
+
     sealed = []
-    request, resources = _take_apart(_Request.FromString(data), "resource_spans")
-    for resource, scopes in (_take_apart(each, "scope_spans") for each in resources):
-        for scope, spans in (_take_apart(each, "spans") for each in scopes):
+    request, resources = take_apart(_Request.FromString(data), "resource_spans")
+    for resource, scopes in (take_apart(each, "scope_spans") for each in resources):
+        for scope, spans in (take_apart(each, "spans") for each in scopes):
             envelope = Envelope(request, resource, scope)
             # The engine holds a resource once for each of its scopes, both encoded and read.
-            reservation.add(2 * envelope.size + _BYTES_PER_SPAN * len(spans))
+            reservation.add(2 * envelope.size)
             sealed += [
                 SealedSpan(
                     envelope, span.SerializeToString(), span.trace_id, span.span_id, span.parent_span_id
@@ -108,12 +115,6 @@ def unpack(data: bytes, reservation: Reservation) -> list[SealedSpan]:
                 for span in spans
             ]
     return sealed
-
-
-def _take_apart(message: Any, name: str) -> tuple[bytes, list[Any]]:
-    members = list(getattr(message, name))
-    message.ClearField(name)
-    return message.SerializeToString(), members
 
 
 def pack(spans: Sequence[SealedSpan]) -> bytes:
