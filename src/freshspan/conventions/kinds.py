@@ -40,8 +40,9 @@ KINDS: dict[str, dict[str, Kind]] = {
     "ai.operationId": _row(
         calls="ai.generateText.doGenerate ai.streamText.doStream"
         " ai.generateObject.doGenerate ai.streamObject.doStream",
-        agents="ai.generateText ai.streamText ai.generateObject ai.streamObject",
         tools="ai.toolCall ai.embed ai.embedMany ai.embed.doEmbed ai.embedMany.doEmbed",
+        # Not agents: one wraps each turn, and a chat without a session would then be fresh on every turn.
+        others="ai.generateText ai.streamText ai.generateObject ai.streamObject",
     ),
     "langfuse.observation.type": _row(
         "generation", "agent", "tool retriever embedding", "span event chain evaluator guardrail"

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from freshspan.engine import oversize
+from freshspan.engine.carried import Carried
 from freshspan.engine.counters import totals
-from freshspan.engine.drafting import Admitted, Carried, Draft
+from freshspan.engine.drafting import Admitted, AdmittedCall, Draft
 from freshspan.engine.options import Options
 from freshspan.engine.problems import Problems
 from freshspan.engine.store import Store
@@ -20,7 +21,12 @@ class Request:
         #: As OTLP protobuf. It is over the limit only if the request is a single span that cannot shrink.
         self.size = 0
         self.carried = Carried()
+        self.saved = 0
         self._origins: set[Origin] = set()
+
+    @property
+    def origins_size(self) -> int:
+        return sum(origin.size for origin in self._origins)
 
     def size_with(self, draft: Draft) -> int:
         origin = draft.span.origin
@@ -30,7 +36,8 @@ class Request:
         self.size = self.size_with(draft)
         self.spans.append(draft.span)
         self._origins.add(draft.span.origin)
-        self.carried.add(draft)
+        self.carried.add(draft.carried)
+        self.saved += draft.saved
         totals.bytes_after += draft.size
         totals.bytes_before += draft.size + draft.saved
 
@@ -68,7 +75,7 @@ class Batch:
             if request.spans and (request.size_with(draft) > limit or draft.travels_alone):
                 break
             request.add(draft)
-            if draft.is_ahead:
+            if draft.carried.is_ahead:
                 break
             self._sent.append(self._waiting.popleft())
             if draft.travels_alone:
@@ -82,6 +89,8 @@ class Batch:
     def try_again(self) -> None:
         """The request was not delivered, and its spans are to go into the next ones."""
         totals.failed_requests += 1
+        # These spans will be counted again.
+        totals.bytes_before -= self._request.size + self._request.saved - self._request.origins_size
         self._waiting.extendleft(reversed(self._sent))
 
     def failed(self) -> None:
@@ -113,9 +122,15 @@ class Batch:
         if isinstance(waiting, Span):
             return Draft.of(waiting)
         try:
-            draft = waiting.draft(request.carried)
+            draft = waiting.draft(request.carried, self._store.credit > 0)
             room = limit - draft.span.origin.size
-            if draft.size <= room or request.spans or self._options.window == "lossy":
+            self._store.account(waiting.pool, draft.saved, draft.size)
+            if (
+                draft.size <= room
+                or request.spans
+                or not isinstance(waiting, AdmittedCall)
+                or self._options.window == "lossy"
+            ):
                 return draft
             self._waiting[0] = waiting = oversize.with_every_list(waiting, self._store)
             return oversize.next_draft(waiting, room)

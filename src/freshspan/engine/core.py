@@ -7,23 +7,27 @@ from msgspec.structs import replace
 
 from freshspan.conventions.kinds import Kind, is_genai
 from freshspan.conventions.lists import ListKind
+from freshspan.conventions.roles import ASSISTANT
 from freshspan.engine.batch import Batch
 from freshspan.engine.counters import totals
-from freshspan.engine.drafting import Admitted
+from freshspan.engine.drafting import Admitted, AdmittedCall
+from freshspan.engine.marks import ALWAYS
 from freshspan.engine.options import Options
 from freshspan.engine.places import MARKS_SHARE, Place, Places
 from freshspan.engine.problems import Problems
+from freshspan.engine.repeats import has_long_text
 from freshspan.engine.store import Clock, Store
-from freshspan.layout import MAX_ITEMS, hint
+from freshspan.layout import hint
 from freshspan.layout.attributes import BOOKKEEPING, MISSING
 from freshspan.layout.lists import find_lists
+from freshspan.layout.runs import MAX_ITEMS
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Family, Lineage
 from freshspan.spans.sizes import span_size
 
 #: The lists that a window may shorten. The others are not even read.
 _LIST_KINDS = {
-    "turn": frozenset({ListKind.HISTORY, ListKind.COPY}),
+    "turn": frozenset({ListKind.HISTORY}),
     "delta": frozenset(ListKind),
     "lossy": frozenset({ListKind.HISTORY}),
 }
@@ -69,6 +73,7 @@ class Engine:
         *,
         credential: bytes = b"",
         hurry: bool = False,
+        may_be_retry: bool = False,
     ) -> Batch:
         """Begin to bound these spans, in this order.
 
@@ -77,6 +82,9 @@ class Engine:
                 marks. A span with none goes by the ancestors that came through this engine.
             credential: Spans that came with different ones share nothing.
             hurry: Whether a queue is backing up. Small spans then go as they came.
+            may_be_retry: Whether another engine may have delivered these spans before. A backend that
+                keeps the first span of an id then ignores ours. So where a conversation is joined midway,
+                its first request settles nothing.
         """
         self.store.tidy()
         known = list(lineages or [None] * len(spans))
@@ -86,9 +94,13 @@ class Engine:
 
         def admit(at: int) -> Admitted | None:
             span = spans[at]
-            if self.options.window == "full" or not self._can_bound(span) or (hurry and _is_small(span)):
-                return None
-            return self._admit(span, self.places.place(span, known[at] or self._lineage(span), credential))
+            admitted = None
+            if self.options.window != "full" and self._can_bound(span) and not (hurry and _is_small(span)):
+                lineage = known[at] or self._lineage(span, credential)
+                admitted = self._admit(span, self.places.place(span, lineage, credential), may_be_retry)
+            if not span.parent_id or span.has_remote_parent:
+                self.store.end_trace(span.trace_id)
+            return admitted
 
         return Batch(spans, admit, self.store, self.options, self.problems)
 
@@ -107,27 +119,34 @@ class Engine:
         try:
             with self.store.lock:
                 for span in spans:
-                    self._family.add(span)
+                    self._family.add(_of_tenant(span, credential))
             # Before any is bounded: the span that holds a mark ends after the calls that it reaches.
             for span in spans:
                 if span.events:
-                    self.places.note_marks(span, self._lineage(span), credential)
+                    self.places.note_marks(span, self._lineage(span, credential), credential)
         except Exception as error:
             self.problems.unexpected("a span's place among its ancestors is unknown", error)
 
-    def _lineage(self, span: Span) -> Lineage:
+    def _lineage(self, span: Span, credential: bytes) -> Lineage:
         """An agent's span arrives after some of its calls, so to go by it would split their ledger."""
         with self.store.lock:
-            lineage = self._family.lineage(span)
+            lineage = self._family.lineage(_of_tenant(span, credential))
         for at, facts in enumerate(lineage.facts):
             if facts.agent is not None:
                 lineage.facts[at], lineage.is_whole = replace(facts, agent=None), False
         return lineage
 
-    def _admit(self, span: Span, place: Place) -> Admitted | None:
-        kind, window = place.kind, self.options.window
-        if kind is Kind.TOOL:
+    def _admit(self, span: Span, place: Place, may_be_retry: bool) -> Admitted | None:
+        if place.kind is not Kind.TOOL and (call := self._admit_to_ledger(span, place)):
+            if may_be_retry and call.is_fresh and place.epoch == ALWAYS:
+                call.is_doubted = ASSISTANT in call.reading.histories[0].outline.roles
+            return call
+        if self.options.window == "lossy" or not has_long_text(span, self.options.window):
             return None
+        return Admitted(span, place, self.store.join_pool(place, span.start_time), self.options)
+
+    def _admit_to_ledger(self, span: Span, place: Place) -> AdmittedCall | None:
+        kind, window = place.kind, self.options.window
         if kind is not Kind.CALL:
             # Other spans have ledgers of their own, so that model calls restore from model calls alone.
             place = replace(place, owner=place.owner + b"other")
@@ -154,7 +173,16 @@ class Engine:
             totals.fresh += 1
         else:
             totals.stale += 1
-        return Admitted(span, place, found, admission, self.options)
+        return AdmittedCall(span, place, admission.ledger.pool, self.options, found, admission)
+
+
+def _of_tenant(span: Span, credential: bytes) -> Span:
+    """For looking up ancestors: the span under a trace id that no other credential has."""
+    return (
+        replace(span, trace_id=int.from_bytes(credential, "big") << 128 | span.trace_id)
+        if credential
+        else span
+    )
 
 
 def _is_small(span: Span) -> bool:

@@ -8,8 +8,6 @@ The invariants on which `restore` rests:
 - A catch-up carries an item again under the number that it had.
 """
 
-import base64
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import compress
@@ -19,7 +17,9 @@ from msgspec import Struct
 
 from freshspan.conventions.roles import INSTRUCTION
 from freshspan.engine import catch_ups
+from freshspan.engine.pool import Pool
 from freshspan.layout import Address
+from freshspan.layout.attributes import new_id
 from freshspan.layout.lists import SpanList
 from freshspan.layout.outline import Outline
 
@@ -73,20 +73,16 @@ class Numbering:
             self.again = frozenset(range(first, self.given))
 
 
-def _new_id() -> str:
-    # Mostly letters: a long run of digits would be taken for a card number by redactors.
-    return base64.b32encode(os.urandom(10)).decode().lower()
-
-
 @dataclass(slots=True, eq=False)
 class Ledger:
     owner: bytes
+    #: All of its calls use this pool, so one search finds whatever one of them needs.
+    pool: Pool
     #: When its first call began, by the clock of spans and marks.
     opened_at: int
-    #: When it was made and last used, by the clock of eviction.
-    born: float
+    #: When it was last used, by the clock of eviction.
     used: float
-    id: str = field(default_factory=_new_id)
+    id: str = field(default_factory=new_id)
     calls: int = 0
     #: How many requests with a call of it were delivered.
     requests: int = 0
@@ -101,7 +97,7 @@ class Ledger:
 
     def settle(self, carried: Mapping[Numbering, set[int]], *, resend: bool, is_ahead: bool) -> None:
         """A request was delivered. One that only went ahead of a call counts together with that call's."""
-        coming = catch_ups.covering(self.requests + 1) if resend else ()
+        coming = catch_ups.of_messages(self.requests + 1) if resend else ()
         self.requests += not is_ahead
         for numbering in self.lists.values():
             numbering.settle(carried.get(numbering, set()), coming)

@@ -73,6 +73,9 @@ class MarkTable:
         while self._room < 0 and len(self._times) > 1:
             self._spend(-_cost(self._times.popitem(last=False)[1]))
 
+    def discard(self, target: Hashable) -> None:
+        self._spend(-_cost(self._times.pop(target, ())))
+
     def _spend(self, cost: int) -> None:
         self._room -= cost
 

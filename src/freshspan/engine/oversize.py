@@ -6,26 +6,27 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from openinference.semconv.trace import OpenInferenceSpanKindValues, SpanAttributes
 
-from freshspan import layout
 from freshspan.engine import window
-from freshspan.engine.drafting import Admitted, Carried, Draft, Selection, carrying, due_positions
+from freshspan.engine.carried import Carried
+from freshspan.engine.drafting import AdmittedCall, Draft, Selection, due_positions
 from freshspan.engine.ledger import NumberedList
 from freshspan.engine.store import Store
 from freshspan.layout import Layout, ListLayout, hint
 from freshspan.layout.attributes import HISTORY_SPAN
 from freshspan.layout.lists import SpanBuilder, SpanList, find_lists
+from freshspan.layout.runs import pack_numbers
 from freshspan.spans import Span
 from freshspan.spans.sizes import span_size
 
 
-def with_every_list(call: Admitted, store: Store) -> Admitted:
+def with_every_list(call: AdmittedCall, store: Store) -> AdmittedCall:
     """The call with its tools and instructions numbered too, so that they can be sent ahead."""
     recall = store.recall(call.place.owner)
     reading = find_lists(call.span.attributes, call.span.events, call.place.kind, recall=recall)
     return replace(call, reading=reading, admission=store.extend(call.admission, reading.lists))
 
 
-def next_draft(call: Admitted, room: int) -> Draft:
+def next_draft(call: AdmittedCall, room: int) -> Draft:
     """The next span to send ahead or, once all those are delivered, the call itself."""
     due = [set(due_positions(listed, Carried())) for listed in call.admission.lists]
     kept = _shrink(call, due, room)
@@ -35,7 +36,7 @@ def next_draft(call: Admitted, room: int) -> Draft:
     return call.build(kept, kept)
 
 
-def _shrink(call: Admitted, due: list[set[int]], room: int) -> Selection:
+def _shrink(call: AdmittedCall, due: list[set[int]], room: int) -> Selection:
     """As much as fits of the call's window and then of what is due, shared evenly between its lists."""
     lists, windows = call.reading.lists, call.windows()
     nothing: Selection = [()] * len(lists)
@@ -63,7 +64,7 @@ def _newest(found: SpanList, shown: set[int], due: set[int], budget: int) -> lis
     return sorted(kept)
 
 
-def _oldest_that_fit(call: Admitted, listed: NumberedList, positions: list[int], room: int) -> Draft:
+def _oldest_that_fit(call: AdmittedCall, listed: NumberedList, positions: list[int], room: int) -> Draft:
     """A span that is still too large holds a single message."""
     sizes, count, total = listed.found.outline.sizes, 0, 0
     while count < len(positions) and (total := total + sizes[positions[count]]) <= room:
@@ -73,10 +74,10 @@ def _oldest_that_fit(call: Admitted, listed: NumberedList, positions: list[int],
     return draft
 
 
-def _history_span(call: Admitted, listed: NumberedList, positions: Sequence[int]) -> Draft:
-    body, (numbering, numbers) = SpanBuilder(), carrying(listed, positions)
+def _history_span(call: AdmittedCall, listed: NumberedList, positions: Sequence[int]) -> Draft:
+    body, numbers = SpanBuilder(), [listed.numbers[position] for position in positions]
     listed.found.keep_alone(body, positions)
-    entry = ListLayout(*listed.found.address, layout.pack_numbers(numbers), [len(numbers)])
+    entry = ListLayout(*listed.found.address, pack_numbers(numbers), [len(numbers)])
     parent, tenant = call.span, call.place.tenant
     whose = {tenant.session_key: tenant.session, SpanAttributes.USER_ID: tenant.user}
     attributes = {
@@ -84,7 +85,7 @@ def _history_span(call: Admitted, listed: NumberedList, positions: Sequence[int]
         SpanAttributes.OPENINFERENCE_SPAN_KIND: OpenInferenceSpanKindValues.CHAIN.value,
         **{key: value for key, value in whose.items() if key and value is not None},
         **body.spliced(),
-        **call.ledger_attributes(Layout(hint.ABSENT, True, [entry])),
+        **call.bookkeeping(Layout(hint.ABSENT, True, [entry])),
     }
     span_id, time = int.from_bytes(os.urandom(8), "big") or 1, parent.start_time
     span = Span(
@@ -100,4 +101,6 @@ def _history_span(call: Admitted, listed: NumberedList, positions: Sequence[int]
     )
     size = span_size(span)
     # The call's own span counts these bytes as saved.
-    return Draft(span, size, call.admission.ledger, [(numbering, numbers)], -size, is_ahead=True)
+    return Draft(
+        span, size, Carried({call.admission.ledger}, {listed.numbering: set(numbers)}, is_ahead=True), -size
+    )

@@ -32,6 +32,8 @@ class Place(Struct):
     #: Whose ledgers it may continue, and whose pools it may use.
     owner: bytes
     pool_owner: bytes
+    #: The trace within which its pools stay, or None if they are a session's.
+    pool_trace: int | None
     #: Its session and user, its own or inherited.
     tenant: Facts
     #: The id of the agent whose end is the owner's end, if there is one.
@@ -99,6 +101,7 @@ class Places:
 
     def release(self, agent: Hashable) -> None:
         self._owners_under.pop(agent, None)
+        self._marks.discard(agent)
 
     def _note_owner(self, agent: Hashable, owner: bytes) -> None:
         known = self._owners_under.get(agent, ())
@@ -117,11 +120,14 @@ class Places:
             agent = lineage.ids[agent_at]
         resource = _resource_key(span.origin, self._across_instances and has_session)
         trace = None if has_session and not self._per_trace else span.trace_id
-        whose = (credential, resource, tenant.user, tenant.session)
+        whose = _digest((credential, resource, tenant.user, tenant.session))
+        pool_owner = whose if trace is None else b"%s%x" % (whose, trace)
         stays_in_trace = self._per_trace or not (has_session or lineage.is_whole)
-        owner = _digest((whose, stays_in_trace and trace, agent, agent is None and tuple(agents.values())))
+        owner = pool_owner if stays_in_trace else whose
+        if agents:
+            owner = _digest((owner, agent, agent is None and tuple(agents.values())))
         is_root = agent is None and not has_session and lineage.is_whole
-        return Place(lineage.facts[0].kind, owner, _digest((whose, trace)), tenant, agent, is_root), agent_at
+        return Place(lineage.facts[0].kind, owner, pool_owner, trace, tenant, agent, is_root), agent_at
 
 
 @lru_cache(maxsize=256)

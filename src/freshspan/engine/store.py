@@ -1,16 +1,18 @@
-"""All the ledgers of one exporter, under a cap on memory, idleness and age."""
+"""All the ledgers and pools of one engine, under a cap on memory, idleness and age."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from msgspec import Struct
 
+from freshspan.engine.carried import Carried
 from freshspan.engine.counters import totals
-from freshspan.engine.drafting import Carried
 from freshspan.engine.ledger import Admission, Ledger, NumberedList
 from freshspan.engine.owners import Owner
 from freshspan.engine.places import Place
+from freshspan.engine.pool import Pool
 from freshspan.layout.lists import SpanList
 from freshspan.layout.lists.base import Recall, recall_nothing
 from freshspan.layout.outline import Outline
@@ -21,12 +23,16 @@ Clock = Callable[[], float]
 MAX_IDLE_SECONDS = 60 * 60
 #: Backends expire old traces, and with them the start of a ledger that never ends.
 MAX_AGE_SECONDS = 24 * 60 * 60
+#: How many pools of one owner a new span may join. Only marks give an owner more than one.
+_POOLS_PER_OWNER = 4
+#: What numbering pieces that nobody repeats may add: this share of the bytes exported, after a first allowance.
+_CREDIT_SHARE, _FIRST_CREDIT, _MAX_CREDIT = 0.01, 2_000, 100_000
 
 
 class _Held(Struct):
     memory: int
-    #: The id of the agent with which the ledger ends, if any.
-    agent: Hashable | None
+    #: For a ledger, the id of the agent with which it ends, if any.
+    agent: Hashable | None = None
 
 
 class Store:
@@ -35,13 +41,21 @@ class Store:
         # Re-entrant, because the garbage collector can end a span, and so export one, at any point.
         self.lock = threading.RLock()
         self._owners: dict[bytes, Owner] = {}
-        #: Least recently used first.
-        self._held: OrderedDict[Ledger, _Held] = OrderedDict()
-        self._agents: dict[Hashable, set[Ledger]] = {}
+        #: Newest first.
+        self._pools: dict[bytes, tuple[Pool, ...]] = {}
+        #: Least recently used first. A pool stands after its ledgers.
+        self._held: OrderedDict[Ledger | Pool, _Held] = OrderedDict()
+        self._ledgers_of_agent: dict[Hashable, set[Ledger]] = {}
+        self._ledgers_of_pool: dict[Pool, set[Ledger]] = {}
+        #: Of the traces that have not ended.
+        self._pools_of_trace: dict[int, set[Pool]] = {}
         self.memory = 0
+        #: The bytes by which spans may still grow.
+        self.credit: float = _FIRST_CREDIT
 
     def __len__(self) -> int:
-        return len(self._held)
+        """How many ledgers it holds."""
+        return len(self._held) - len(self._ledgers_of_pool)
 
     def recall(self, owner: bytes) -> Recall:
         known = self._owners.get(owner)
@@ -60,23 +74,39 @@ class Store:
             owner = self._owners.get(place.owner) or Owner()
 
             def is_open(ledger: Ledger) -> bool:
-                is_young = now - ledger.born <= MAX_AGE_SECONDS and now - ledger.used <= MAX_IDLE_SECONDS
-                return is_young and place.epoch.holds(ledger.opened_at)
+                return _is_young(ledger.pool.born, ledger.used, now) and place.epoch.holds(ledger.opened_at)
 
             if history is None:
                 ledger = next(filter(is_open, owner.recent), None)
             else:
                 ledger = owner.find(history, is_open, with_last=place.is_root)
-            ledger = ledger or Ledger(place.owner, began, now, now)
+            ledger = ledger or Ledger(place.owner, self._open_pool(place, began, now), began, now)
             index_before = owner.memory
             owner.use(ledger)
             self.memory += owner.memory - index_before
             self._owners[place.owner] = owner
-            ledger.used, ledger.latest = now, history or ledger.latest
+            ledger.used = ledger.pool.used = now
+            ledger.latest = history or ledger.latest
             ledger.calls += 1
             admission = Admission(ledger, ledger.calls, (_enter if history else _remember)(ledger, lists))
             self._hold(ledger, place.agent)
             return admission
+
+    def join_pool(self, place: Place, began: int) -> Pool:
+        """The pool of a span that has no ledger."""
+        with self.lock:
+            pool = self._open_pool(place, began, now := self._clock())
+            pool.used = now
+            self._held.move_to_end(pool)
+            return pool
+
+    def account(self, pool: Pool, saved: int, size: int) -> None:
+        """Note that a span of the pool was drafted, which may have numbered new pieces."""
+        with self.lock:
+            self.credit = min(self.credit + saved + _CREDIT_SHARE * size, _MAX_CREDIT)
+            if pool in self._held:
+                self._resize(pool)
+                self._make_room(pool)
 
     def extend(self, admission: Admission, lists: Sequence[SpanList]) -> Admission:
         """The same call, entered with these lists instead."""
@@ -89,49 +119,103 @@ class Store:
     def settle(self, carried: Carried, resend: bool) -> None:
         with self.lock:
             for ledger in carried.ledgers:
-                ledger.settle(carried.numbers, resend=resend, is_ahead=carried.is_ahead)
+                numbers = {} if ledger in carried.doubted else carried.numbers
+                ledger.settle(numbers, resend=resend, is_ahead=carried.is_ahead)
+            for pool, pieces in carried.pieces.items():
+                pool.settle(() if pool in carried.doubted else pieces.items(), resend)
 
     def release(self, agent: Hashable) -> None:
         """Forget the ledgers that an agent owns."""
         with self.lock:
-            for ledger in list(self._agents.get(agent, ())):
-                self._drop(ledger)
+            for ledger in list(self._ledgers_of_agent.get(agent, ())):
+                self._drop_ledger(ledger)
+
+    def end_trace(self, trace_id: int) -> None:
+        """Forget the trace's own pools, each as soon as no ledger needs it."""
+        with self.lock:
+            for pool in self._pools_of_trace.pop(trace_id, ()):
+                if not self._ledgers_of_pool[pool]:
+                    self._drop_pool(pool)
 
     def tidy(self) -> None:
-        """Forget the ledgers that are idle."""
+        """Forget what is idle."""
         with self.lock:
             idle_before = self._clock() - MAX_IDLE_SECONDS
             while self._held and (oldest := next(iter(self._held))).used < idle_before:
                 self._evict(oldest)
 
+    def _open_pool(self, place: Place, began: int, now: float) -> Pool:
+        known = self._pools.get(place.pool_owner, ())
+        for pool in known:
+            if _is_young(pool.born, pool.used, now) and place.epoch.holds(pool.opened_at):
+                return pool
+        pool = Pool(place.pool_owner, place.pool_trace, began, now, now)
+        self._pools[pool.owner] = (pool, *known[: _POOLS_PER_OWNER - 1])
+        self._ledgers_of_pool[pool], self._held[pool] = set(), _Held(0)
+        if pool.trace_id is not None:
+            self._pools_of_trace.setdefault(pool.trace_id, set()).add(pool)
+        self._resize(pool)
+        return pool
+
     def _hold(self, ledger: Ledger, agent: Hashable | None) -> None:
-        before = self._held.pop(ledger, _Held(0, agent))
-        after = self._held[ledger] = _Held(ledger.memory(), before.agent)
-        self.memory += after.memory - before.memory
-        if agent is not None:
-            self._agents.setdefault(agent, set()).add(ledger)
-        if after.memory > self._max_bytes:
+        if ledger not in self._held:
+            self._held[ledger] = _Held(0, agent)
+            self._ledgers_of_pool[ledger.pool].add(ledger)
+            if agent is not None:
+                self._ledgers_of_agent.setdefault(agent, set()).add(ledger)
+        self._held.move_to_end(ledger)
+        self._held.move_to_end(ledger.pool)
+        self._resize(ledger)
+        self._make_room(ledger)
+
+    def _resize(self, grown: Ledger | Pool) -> None:
+        held, memory = self._held[grown], grown.memory()
+        self.memory += memory - held.memory
+        held.memory = memory
+
+    def _make_room(self, grown: Ledger | Pool) -> None:
+        if self._held[grown].memory > self._max_bytes // (2 if isinstance(grown, Pool) else 1):
             # Making room for it would cost every other conversation its ledger, and be in vain.
-            self._held.move_to_end(ledger, last=False)
+            self._evict(grown)
         while self.memory > self._max_bytes and self._held:
             self._evict(next(iter(self._held)))
 
-    def _evict(self, ledger: Ledger) -> None:
-        self._drop(ledger)
-        totals.evicted += 1
+    def _evict(self, victim: Ledger | Pool) -> None:
+        for ledger in list(self._ledgers_of_pool[victim]) if isinstance(victim, Pool) else [victim]:
+            self._drop_ledger(ledger)
+            totals.evicted += 1
+        if isinstance(victim, Pool) and victim in self._held:
+            self._drop_pool(victim)
 
-    def _drop(self, ledger: Ledger) -> None:
-        held = self._held.pop(ledger)
+    def _drop_ledger(self, ledger: Ledger) -> None:
+        held, owner, pool = self._held.pop(ledger), self._owners[ledger.owner], ledger.pool
         self.memory -= held.memory
-        owner = self._owners[ledger.owner]
         owner.remove(ledger)
         if not owner:
             self.memory -= self._owners.pop(ledger.owner).memory
-        if held.agent is not None:
-            ledgers = self._agents[held.agent]
-            ledgers.remove(ledger)
-            if not ledgers:
-                del self._agents[held.agent]
+        _discard(self._ledgers_of_agent, held.agent, ledger)
+        self._ledgers_of_pool[pool].remove(ledger)
+        is_trace_over = pool.trace_id is not None and pool not in self._pools_of_trace.get(pool.trace_id, ())
+        if is_trace_over and not self._ledgers_of_pool[pool]:
+            self._drop_pool(pool)
+
+    def _drop_pool(self, pool: Pool) -> None:
+        self.memory -= self._held.pop(pool).memory
+        del self._ledgers_of_pool[pool]
+        _discard(self._pools_of_trace, pool.trace_id, pool)
+        if others := tuple(other for other in self._pools.pop(pool.owner, ()) if other is not pool):
+            self._pools[pool.owner] = others
+
+
+def _is_young(born: float, used: float, now: float) -> bool:
+    return now - born <= MAX_AGE_SECONDS and now - used <= MAX_IDLE_SECONDS
+
+
+def _discard(groups: dict[Any, set[Any]], key: object, member: object) -> None:
+    if key in groups:
+        groups[key].discard(member)
+        if not groups[key]:
+            del groups[key]
 
 
 def _enter(ledger: Ledger, lists: Sequence[SpanList]) -> list[NumberedList]:

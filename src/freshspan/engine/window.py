@@ -77,6 +77,13 @@ def turn_cut(history: Outline, turns: int, max_bytes: int | None) -> Cut:
     return Cut(start, tuple([at for at in questions if first <= at < start and sizes[at] <= max_bytes]))
 
 
+def questions_and_last(roles: str) -> tuple[int, ...]:
+    """Counted from the end: the last message, the latest user message, and the one that began the turn."""
+    backwards = roles[::-1]
+    start = _TURN_START_REVERSED.search(backwards)
+    return -1, -1 - max(backwards.find(USER), 0), -1 - (start.start() if start else 0)
+
+
 def is_opaque(roles: str) -> bool:
     return not roles.strip(OPAQUE)
 

@@ -1,4 +1,4 @@
-"""`freshspan.layout`: for each list of a span, its ledger numbers and which of them are present.
+"""`freshspan.layout`: what a span leaves out of its lists and its texts, and under which numbers.
 
 This is stored data. docs/format.md has the grammar, and tests/golden holds it still.
 """
@@ -6,36 +6,23 @@ This is stored data. docs/format.md has the grammar, and tests/golden holds it s
 import base64
 import re
 import zlib
-from collections.abc import Sequence
-from functools import lru_cache
-from itertools import chain, pairwise
-from typing import Annotated, NamedTuple
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-VERSION = "1"
-#: The most items that the lists of one span may have together.
-MAX_ITEMS = 100_000
+from freshspan.layout.attributes import LAYOUT, LEDGER, POOL
+from freshspan.layout.dictionaries import DICTIONARIES
+from freshspan.layout.pieces import shapes
+from freshspan.layout.runs import MAX_ITEMS, unpack_runs
+
+VERSION = "2"
 #: The most that a layout takes before it is deflated, and the most white space that it puts back.
 _MAX_BYTES = 4_000_000
 
-# Deflate starts from this text, so that the usual names cost two or three bytes. ListKind of version 1.
-DICTIONARY = (
-    b'["events","",[],["value",["repr",["event-json","gen_ai.client.inference.operation.details"],'
-    b'"pydantic_ai.all_messages","model_request_parameters",["function_tools"],["instruction_parts"],'
-    b'"gen_ai.system_instructions","gen_ai.tool.definitions",["flat","gen_ai.prompt",["system_instruction"],'
-    b'["system"],["contents"],["config",["input"],["messages",0],["flat","llm.tools",[],[0,0,'
-    b'[1,false,[["json","gen_ai.input.messages",[],[0,0,],[["",1],[",",],["",1]],[],[]]]]'
-    b'["json-one","output.value",["instructions"],[0,0,1],[0,1],[],[],[]],'
-    b'["json","llm.invocation_parameters",["tools"],[0,0,'
-    b'],[["",1],[", ",],["",1]],[],[]],["json","input.value",["tools"],[0,0,'
-    b'[1,false,[["flat","llm.input_messages",[],[0,0,],[],[],[]],["json","input.value",["messages"],[0,0,'
-    b'],[["",1],[", ",],["",1]],[],[]]]]'
-)
 # A small window and table: setting up the default ones takes longer than the work.
-_DEFLATER = zlib.compressobj(wbits=-11, memLevel=3, zdict=DICTIONARY)
-#: How many earlier runs a run of numbers may be measured from.
-_REACH = 4
+_DEFLATER = zlib.compressobj(wbits=-12, memLevel=3, zdict=DICTIONARIES[VERSION])
 _SPACE, _COMMA = re.compile(r"[ \t\r\n]*"), re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_ITEMS)]
@@ -87,98 +74,72 @@ class ListLayout(msgspec.Struct, array_like=True):
         return positions
 
 
+class TextLayout(msgspec.Struct, array_like=True):
+    """A text attribute that gives pieces to its pool, or has holes."""
+
+    attribute: str
+    #: See `pieces.shapes`.
+    shape: str
+    #: The index of the event that has the attribute, or -1 for the span itself.
+    event: Annotated[int, msgspec.Meta(ge=-1)] = -1
+
+
 class Layout(msgspec.Struct, array_like=True):
     #: 0 with no hint in `metadata`, 1 where the hint made that attribute, 2 where it joined it.
     hint: Annotated[int, msgspec.Meta(ge=0, le=2)]
     #: True on a span that only carries messages ahead of a call.
     ahead: bool
     lists: list[ListLayout]
+    #: The index of the flat message whose name tells of the gap before it, or -1.
+    label: int = -1
+    texts: list[TextLayout] = []
+    #: The piece numbers that their shapes use, in order and packed.
+    pieces: list[int] = []
+    #: How many events the span has, if a text is in one.
+    events: int = 0
 
 
-def pack_numbers(numbers: Sequence[int]) -> list[int]:
-    """Write each run of consecutive numbers as (how many runs back, distance from that run's end, length).
-
-    Edited histories alternate between old and new numbers. Measured from the nearest of the last few
-    runs, the distances stay small and repeat, which is what deflate needs.
-    """
-    if not numbers:
-        return []
-    if numbers == list(range(numbers[0], numbers[0] + len(numbers))):
-        return [0, numbers[0], len(numbers)]
-    breaks = [i for i, (a, b) in enumerate(pairwise(numbers), 1) if b != a + 1]
-    packed: list[int] = []
-    ends = [0]
-    for first, stop in pairwise([0, *breaks, len(numbers)]):
-        start = numbers[first]
-        distances = [abs(start - end) for end in ends]
-        back = distances.index(min(distances))
-        packed += (back, start - ends[back], stop - first)
-        ends = [start + stop - first, *ends[: _REACH - 1]]
-    return packed
-
-
-def unpack_runs(packed: Sequence[int]) -> list[range]:
-    runs: list[range] = []
-    ends = [0]
-    for back, distance, length in zip(packed[::3], packed[1::3], packed[2::3], strict=True):
-        if not (0 <= back < len(ends) and 0 < length <= MAX_ITEMS and ends[back] + distance >= 0):
-            raise ValueError("not a run")
-        runs.append(range(ends[back] + distance, ends[back] + distance + length))
-        ends = [runs[-1].stop, *ends[: _REACH - 1]]
-    return runs
-
-
-def unpack_numbers(packed: Sequence[int]) -> list[int]:
-    return list(chain.from_iterable(unpack_runs(packed)))
-
-
-@lru_cache(maxsize=4)
-def pack_presence(positions: Sequence[int], length: int) -> tuple[Sequence[range], list[int]]:
-    """Ascending positions in a list of this length: as runs, and as the inverse of `ListLayout.present`.
-
-    Remembered, because the forms of one history mostly keep the same positions.
-    """
-    runs, presence = [], [0]
-    start = stop = 0
-    for position in positions:
-        if position != stop:
-            runs.append(range(start, stop))
-            presence[-1:] = (stop - start, position - stop, 0)
-            start = position
-        stop = position + 1
-    runs.append(range(start, stop))
-    presence[-1] = stop - start
-    return tuple(filter(None, runs)), presence if stop == length else [*presence, length - stop]
-
-
-def encode(layout: Layout, ledger: str) -> str:
+def encode(layout: Layout, ledger: str, pool: str = "") -> str:
     body = msgspec.json.encode(layout)
     if len(body) > _MAX_BYTES or _spacing_bytes(layout) > _MAX_BYTES:
         raise LayoutError("the layout would be too large to read back")
     deflater = _DEFLATER.copy()
-    packed = _checksum(body, ledger) + deflater.compress(body) + deflater.flush()
+    packed = _checksum(pool) + _checksum(ledger, body) + deflater.compress(body) + deflater.flush()
     return f"{VERSION}:{base64.urlsafe_b64encode(packed).rstrip(b'=').decode()}"
 
 
-def decode(text: object, ledger: str) -> Layout:
+def decode(text: object, ledger: str = "", pool: str | None = None) -> Layout:
+    """`ledger` is the span's `freshspan.ledger` if it has one. Its pool is checked only if given."""
     version, _, payload = str(text).partition(":")
-    if version != VERSION:
+    if version not in DICTIONARIES:
         raise LayoutError("its layout is absent or of an unknown version")
     try:
         packed = base64.urlsafe_b64decode(payload + "==")
-        body = zlib.decompressobj(wbits=-15, zdict=DICTIONARY).decompress(packed[4:], _MAX_BYTES)
-        if packed[:4] != _checksum(body, ledger):
+        if version != "1":
+            if pool is not None and packed[:4] != _checksum(pool):
+                raise ValueError("wrong pool")
+            packed = packed[4:]
+        body = zlib.decompressobj(wbits=-15, zdict=DICTIONARIES[version]).decompress(packed[4:], _MAX_BYTES)
+        if packed[:4] != _checksum(ledger, body):
             raise ValueError("wrong checksum")
-        layout = msgspec.json.decode(body, type=Layout)
+        layout = _decode_body(body)
         _check(layout)
     except (ValueError, zlib.error, msgspec.DecodeError, RecursionError) as error:
         raise LayoutError("its layout is damaged or claims an absurd size") from error
     return layout
 
 
-def _checksum(body: bytes, ledger: str) -> bytes:
-    # It covers the ledger id too: a redactor that rewrote ids alike would otherwise merge conversations.
-    return zlib.crc32(ledger.encode() + body).to_bytes(4, "big")
+def layout_of(attributes: Mapping[str, Any]) -> Layout:
+    """The layout of a span with these attributes. Raises `LayoutError`."""
+    return decode(attributes.get(LAYOUT), str(attributes.get(LEDGER, "")), str(attributes.get(POOL, "")))
+
+
+_decode_body = msgspec.json.Decoder(Layout).decode
+
+
+def _checksum(id: str, body: bytes = b"") -> bytes:
+    # It covers an id: a redactor that rewrote ids alike would otherwise merge conversations.
+    return zlib.crc32(id.encode() + body).to_bytes(4, "big")
 
 
 def _spacing_bytes(layout: Layout) -> int:
@@ -192,6 +153,11 @@ def _check(layout: Layout) -> None:
         raise ValueError("too much spacing")
     if len({entry.address for entry in layout.lists}) != len(layout.lists):
         raise ValueError("a list is named twice")
+    if len({(text.event, text.attribute) for text in layout.texts}) != len(layout.texts):
+        raise ValueError("a text is named twice")
+    needed = sum(shapes.read(text.shape).numbers for text in layout.texts)
+    if needed > MAX_ITEMS or needed != sum(map(len, unpack_runs(layout.pieces))):
+        raise ValueError("piece numbers do not fit the shapes")
     for entry in layout.lists:
         _check_distinct(entry.numbers, entry.length)
         if entry.indices:

@@ -1,14 +1,16 @@
 """The names that freshspan writes. They are stored data: see docs/format.md."""
 
+import os
 from typing import Final
 
 FRESHNESS: Final = "freshspan.freshness"
 OMITTED: Final = "freshspan.omitted"
 LEDGER: Final = "freshspan.ledger"
 CALL: Final = "freshspan.call"
+POOL: Final = "freshspan.pool"
 LAYOUT: Final = "freshspan.layout"
 #: What a bounded span bears and a restored one does not.
-BOOKKEEPING: Final = (FRESHNESS, OMITTED, LEDGER, CALL, LAYOUT)
+BOOKKEEPING: Final = (FRESHNESS, OMITTED, LEDGER, CALL, POOL, LAYOUT)
 
 #: Set by `restore(partial=True)` on a span that it could not complete.
 MISSING: Final = "freshspan.missing"
@@ -21,3 +23,10 @@ HISTORY_SPAN: Final = "freshspan.history"
 
 #: The member that an LLM span's `metadata` gains when the span omits messages.
 METADATA_HINT: Final = "freshspan_omitted"
+
+_ID_LETTERS = b"abcdefghijklmnopqrstuvwxyz234567" * 8
+
+
+def new_id() -> str:
+    """For a ledger or a pool. Mostly letters: redactors take a long run of digits for a card number."""
+    return os.urandom(16).translate(_ID_LETTERS).decode()

@@ -1,10 +1,15 @@
-"""The count of omitted messages inside `metadata`, which Phoenix shows beside them and copies to datasets."""
+"""Two hints that a model call omits messages.
+
+One is a member of `metadata`, which Phoenix copies to datasets. The other is the name of the flat message
+after the gap, which it shows on a span's first screen.
+"""
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from openinference.semconv.trace import SpanAttributes
+from openinference.semconv.trace import MessageAttributes, SpanAttributes
 
 from freshspan.conventions.kinds import Kind, kind_of
 from freshspan.layout.attributes import METADATA_HINT
@@ -13,6 +18,8 @@ from freshspan.spans import Span
 
 #: The values of `Layout.hint`.
 ABSENT, CREATED, JOINED = 0, 1, 2
+
+LABELLED_LIST = SpanAttributes.LLM_INPUT_MESSAGES
 
 _KEY = SpanAttributes.METADATA
 _MEMBER = rf'"{METADATA_HINT}"\s*:\s*[0-9]+'
@@ -66,6 +73,20 @@ def remove(attributes: dict[str, Any], how: int) -> None:
         attributes[_KEY] = {key: value for key, value in metadata.items() if key != METADATA_HINT}
     if how == CREATED and attributes[_KEY] in ("{}", {}):
         del attributes[_KEY]
+
+
+def add_label(attributes: dict[str, Any], runs: Sequence[range], omitted: int) -> int:
+    """Name the first message after a gap that has no name, given the runs kept. Return its index, or -1."""
+    for index in range(len(runs[0]) if runs and not runs[0].start else 0, sum(map(len, runs))):
+        if (key := label_key(index)) not in attributes:
+            # Providers accept only letters, digits, `_` and `-` in a name.
+            attributes[key] = f"{omitted}_earlier_message{'s' if omitted > 1 else ''}_omitted"
+            return index
+    return -1
+
+
+def label_key(index: int) -> str:
+    return f"{LABELLED_LIST}.{index}.{MessageAttributes.MESSAGE_NAME}"
 
 
 def _object(text: str) -> dict[str, Any] | None:

@@ -3,10 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any
 
-from freshspan import layout
-from freshspan.layout import Address, Layout, LayoutError, ListLayout, hint
+from msgspec import Struct
+
+from freshspan.layout import Address, LayoutError, ListLayout, hint
 from freshspan.layout.attributes import (
     BOOKKEEPING,
     CALL,
@@ -15,23 +17,27 @@ from freshspan.layout.attributes import (
     LEDGER,
     MISSING,
     OMITTED,
+    POOL,
 )
-from freshspan.layout.lists import SpanList, SplitSpan, reopen_lists
-from freshspan.restoring.item_index import ItemIndex, Positions, holes, stretches
+from freshspan.layout.lists import SpanList
+from freshspan.restoring.item_index import ItemIndex, Positions, carried_numbers, holes, stretches
+from freshspan.restoring.opened import MAX_COUNT, Opened, count_in, may_have_holes, texts_in
+from freshspan.restoring.pieces import PieceIndexes
 from freshspan.restoring.results import ListState, MissingSpansError, Restored
 from freshspan.spans import Span
 
-_MAX_COUNT = 2**53
-
 
 class Archive:
-    """The messages of a set of bounded spans, each held once, from which any of them can be restored."""
+    """What a set of bounded spans carries, each thing held once, from which any of them can be restored."""
 
     def __init__(self, spans: Iterable[Span] = ()) -> None:
-        self._indexes: dict[tuple[str, Address], ItemIndex] = {}
-        self._sound_calls: dict[str, set[int]] = {}
+        self._items: dict[tuple[str | None, Address], ItemIndex] = {}
+        self._pieces = PieceIndexes()
+        self._sound_calls: dict[str | None, set[int]] = {}
         #: For each ledger that was asked about, the calls that are not among those.
-        self._lost_calls: dict[str, list[range]] = {}
+        self._lost_calls: dict[str | None, list[range]] = {}
+        # Neighbours in a list mostly come from the same span.
+        self._filled_items = lru_cache(maxsize=4)(partial(_filled_items, self._pieces))
         for span in spans:
             self.add(span)
 
@@ -39,16 +45,35 @@ class Archive:
         if LAYOUT not in span.attributes:
             return
         with suppress(LayoutError):
-            opened = _Opened.of(span)
-            for entry, found in opened.sound:
-                index = self._indexes.setdefault((opened.ledger, entry.address), ItemIndex())
-                carried = (number for each in stretches(entry) if each.is_carried for number in each.numbers)
-                for own, number in enumerate(carried):
-                    if index.wants(number, opened.call):
-                        index.put(number, opened.call, found.item(own))
-            if not opened.damaged and not opened.layout.ahead:
-                self._sound_calls.setdefault(opened.ledger, set()).add(opened.call)
-                self._lost_calls.pop(opened.ledger, None)
+            opened = Opened(span)
+            self._filled_items.cache_clear()
+            for text in opened.texts:
+                for number, template in text.matcher.given if text.template else ():
+                    self._pieces.of(opened.pool).add(number, text.family, span.start_time, template)
+            if opened.layout.lists:
+                self._add_items(opened)
+
+    def _add_items(self, opened: Opened) -> None:
+        lists, with_holes = (
+            opened.lists(opened.span.attributes, opened.span.events),
+            opened.texts_with_holes(),
+        )
+        source = _Source(opened.span, opened.call)
+        for entry, found in lists.sound:
+            index, texts = (
+                self._items.setdefault((opened.ledger, entry.address), ItemIndex()),
+                texts_in(entry, with_holes),
+            )
+            for own, number in enumerate(carried_numbers(entry)):
+                if not index.wants(number, opened.call):
+                    continue
+                if may_have_holes(item := found.item(own), entry, texts):
+                    index.defer(number, source)
+                else:
+                    index.put(number, opened.call, item)
+        if not lists.damaged and not opened.layout.ahead:
+            self._sound_calls.setdefault(opened.ledger, set()).add(opened.call)
+            self._lost_calls.pop(opened.ledger, None)
 
     def restore_all(self, spans: Iterable[Span]) -> Iterator[Restored]:
         """Restore spans one at a time, leaving out those that only carried messages ahead."""
@@ -65,21 +90,23 @@ class Archive:
         attributes = span.attributes
         if attributes.keys().isdisjoint(BOOKKEEPING):
             return _without_bookkeeping(span, attributes)
-        omitted = _integer(attributes.get(OMITTED))
-        if attributes.keys().isdisjoint((LEDGER, CALL, LAYOUT)) and omitted is not None:
+        omitted = count_in(attributes.get(OMITTED))
+        if attributes.keys().isdisjoint((LEDGER, CALL, POOL, LAYOUT)) and omitted is not None:
             reason = "the lossy window never exported its earlier messages"
             return Restored(_as_stored(span, omitted), omitted, reason if omitted else "")
         try:
-            return self._rebuild(span, _Opened.of(span), omitted or 0)
+            return self._rebuild(Opened(span), omitted or 0)
         except LayoutError as error:
             return Restored(_as_stored(span, omitted or 1), omitted or 1, str(error))
 
-    def _rebuild(self, span: Span, opened: "_Opened", omitted: int) -> Restored:
-        body, lists = opened.reading.body(), {}
-        for _, found in opened.damaged:
+    def _rebuild(self, opened: Opened, omitted: int) -> Restored:
+        span, incomplete, lacking = opened.filled(self._pieces.of(opened.pool))
+        matched, lists = opened.lists(span.attributes, span.events), {}
+        body = matched.reading.body()
+        for _, found in matched.damaged:
             if found is not None:
                 found.leave(body)
-        for entry, found in opened.sound:
+        for entry, found in matched.sound:
             items, state = self._gather(opened.ledger, entry, found)
             lists[entry.address] = state
             if len(state.carried) == entry.length and not entry.indices:
@@ -91,15 +118,25 @@ class Archive:
 
         missing = next(filter(None, (len(state.gaps) for state in lists.values())), 0)
         reason = f"{missing} of its messages or tools are on no span given" if missing else ""
-        if opened.damaged:
+        if incomplete and not missing:
+            missing, name = max(lacking, 1), incomplete[0].layout.attribute
+            reason = f"{lacking} piece(s) of its {name} are on no span given"
+            if lacking < 1:
+                reason = (
+                    f"its {name} {'would restore to an absurd size' if lacking else 'changed after export'}"
+                )
+        if matched.damaged:
             missing = max(missing, omitted, 1)
-            reason = f"its {opened.damaged[0][0].attribute or 'events'} changed after export"
+            reason = f"its {matched.damaged[0][0].attribute or 'events'} changed after export"
+        holed = frozenset(text.layout.attribute for text in incomplete)
         restored = _finished(span, attributes, body.events, missing)
-        missing_calls = self._missing_calls(opened) if missing else ()
-        return Restored(restored, missing, reason, opened.ledger, opened.call, missing_calls, lists)
+        missing_calls = self._missing_calls(opened) if missing and opened.ledger else ()
+        return Restored(
+            restored, missing, reason, opened.ledger, opened.call or None, missing_calls, lists, holed
+        )
 
-    def _gather(self, ledger: str, entry: ListLayout, found: SpanList) -> tuple[list[Any], ListState]:
-        index = self._indexes.get((ledger, entry.address)) or ItemIndex()
+    def _gather(self, ledger: str | None, entry: ListLayout, found: SpanList) -> tuple[list[Any], ListState]:
+        index = self._items.get((ledger, entry.address)) or ItemIndex()
         items: list[Any] = []
         carried: list[int] = []
         gaps: list[range] = []
@@ -108,6 +145,8 @@ class Archive:
                 items += map(found.item, range(len(carried), len(carried) + len(numbers)))
                 carried += range(position, position + len(numbers))
                 continue
+            for number, sources in index.deferred(numbers):
+                self._resolve(index, entry.address, number, sources)
             held = index.held(numbers)
             items += map(index.items.__getitem__, held)
             if len(held) < len(numbers):
@@ -115,10 +154,16 @@ class Archive:
                 gaps += (range(hole.start + shift, hole.stop + shift) for hole in holes(held, numbers))
         return items, ListState(entry.length, carried, Positions(gaps))
 
-    def _missing_calls(self, opened: "_Opened") -> list[range]:
+    def _resolve(self, index: ItemIndex, address: Address, number: int, sources: list["_Source"]) -> None:
+        for source in sorted(sources, key=lambda each: each.call):
+            if (item := self._filled_items(source).get((address, number))) is not None:
+                index.put(number, source.call, item)
+                return
+
+    def _missing_calls(self, opened: Opened) -> list[range]:
         if opened.ledger not in self._lost_calls:
             sound = sorted(self._sound_calls.get(opened.ledger, set()) - {0})
-            self._lost_calls[opened.ledger] = holes(sound, range(1, _MAX_COUNT + 1))
+            self._lost_calls[opened.ledger] = holes(sound, range(1, MAX_COUNT + 1))
         lost = self._lost_calls[opened.ledger]
         lost = lost[: bisect_right(lost, opened.call, key=lambda run: run.start)]
         return [*lost[:-1], *(range(run.start, min(run.stop, opened.call + 1)) for run in lost[-1:])]
@@ -134,40 +179,33 @@ def is_bounded(span: Span) -> bool:
 
 def group_of(span: Span) -> tuple[str, str] | None:
     """An attribute and its value, which all the spans that this one may need have too."""
-    return (LEDGER, str(span.attributes[LEDGER])) if LEDGER in span.attributes else None
+    return next(((key, str(span.attributes[key])) for key in (POOL, LEDGER) if key in span.attributes), None)
 
 
-class _Opened(NamedTuple):
-    """A bounded span, with each list matched against its layout."""
+class _Source(Struct, frozen=True, eq=False):
+    """A span that carries items with holes."""
 
-    ledger: str
+    span: Span
     call: int
-    layout: Layout
-    reading: SplitSpan
-    sound: list[tuple[ListLayout, SpanList]]
-    damaged: list[tuple[ListLayout, SpanList | None]]
 
-    @classmethod
-    def of(cls, span: Span) -> "_Opened":
-        attributes = span.attributes
-        ledger = str(attributes.get(LEDGER))
-        decoded = layout.decode(attributes.get(LAYOUT), ledger)
-        reading = reopen_lists(attributes, span.events, [entry.address for entry in decoded.lists])
-        opened = cls(ledger, _integer(attributes.get(CALL)) or 0, decoded, reading, [], [])
-        by_address = {found.address: found for found in reading.lists}
-        for entry in decoded.lists:
-            found = by_address.get(entry.address)
-            if found is not None and len(found) == sum(entry.presence[::2]):
-                opened.sound.append((entry, found))
-            else:
-                opened.damaged.append((entry, found))
-        return opened
+
+def _filled_items(pieces: PieceIndexes, source: _Source) -> dict[tuple[Address, int], Any]:
+    """The span's items that are whole once its holes are filled."""
+    opened = Opened(source.span)
+    span, incomplete, _ = opened.filled(pieces.of(opened.pool))
+    items = {}
+    for entry, found in opened.lists(span.attributes, span.events).sound:
+        texts = texts_in(entry, incomplete)
+        for own, number in enumerate(carried_numbers(entry)):
+            if not may_have_holes(item := found.item(own), entry, texts):
+                items[entry.address, number] = item
+    return items
 
 
 def _without_bookkeeping(span: Span, attributes: Mapping[str, Any]) -> Restored:
     """A span that was never bounded, unless something on it says otherwise."""
     if MISSING in attributes:
-        missing = _integer(attributes[MISSING]) or 1
+        missing = count_in(attributes[MISSING]) or 1
         return Restored(span, missing, f"an earlier restore lacked {missing} of its messages")
     if missing := hint.left_over(span):
         return Restored(_as_stored(span, missing), missing, "its freshspan.* attributes were removed")
@@ -187,11 +225,3 @@ def _finished(span: Span, attributes: dict[str, Any], events: Sequence[Any], mis
     if missing:
         attributes[MISSING] = missing
     return span.with_content(attributes, events)
-
-
-def _integer(value: object) -> int | None:
-    """A count as stored, which may be text (Zipkin) or a float (a dataframe). None if it is no count."""
-    with suppress(ValueError, OverflowError):
-        if 0 <= (number := int(float(str(value)))) <= _MAX_COUNT:
-            return number
-    return None

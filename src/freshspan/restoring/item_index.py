@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from freshspan import layout
 from freshspan.layout import ListLayout
+from freshspan.layout.runs import unpack_runs
 
 
 class Stretch(NamedTuple):
@@ -22,7 +22,7 @@ class Stretch(NamedTuple):
 
 
 def stretches(entry: ListLayout) -> Iterator[Stretch]:
-    runs, run, position = iter(layout.unpack_runs(entry.numbers)), range(0), 0
+    runs, run, position = iter(unpack_runs(entry.numbers)), range(0), 0
     for index, length in enumerate(entry.presence):
         end = position + length
         while position < end:
@@ -32,6 +32,10 @@ def stretches(entry: ListLayout) -> Iterator[Stretch]:
             position += len(numbers)
 
 
+def carried_numbers(entry: ListLayout) -> Iterator[int]:
+    return chain.from_iterable(each.numbers for each in stretches(entry) if each.is_carried)
+
+
 class ItemIndex:
     """The items of one list of one ledger, each as the earliest call that carries it has it."""
 
@@ -39,18 +43,39 @@ class ItemIndex:
         self.items: dict[int, Any] = {}
         self._calls: dict[int, int] = {}
         self._sorted: list[int] = []
+        self._deferred: dict[int, list[Any]] = {}
+        self._sorted_deferred: list[int] = []
+        self._is_changed = False
+
+    def defer(self, number: int, source: object) -> None:
+        """Note a copy that has holes. Filled, a history in one growing string would take quadratic memory."""
+        if number not in self.items:
+            self._deferred.setdefault(number, []).append(source)
+
+    def deferred(self, numbers: range) -> list[tuple[int, list[Any]]]:
+        """Those of these items that are held only with holes, each with its copies."""
+        if not self._deferred:
+            return []
+        if len(self._sorted_deferred) != len(self._deferred) or self._is_changed:
+            self._sorted_deferred, self._is_changed = sorted(self._deferred), False
+        return [(number, self._deferred[number]) for number in _within(self._sorted_deferred, numbers)]
 
     def wants(self, number: int, call: int) -> bool:
         return number not in self._calls or call < self._calls[number]
 
     def put(self, number: int, call: int, item: Any) -> None:
         self.items[number], self._calls[number] = item, call
+        self._is_changed |= self._deferred.pop(number, None) is not None
 
     def held(self, numbers: range) -> list[int]:
         if len(self._sorted) != len(self.items):
             self._sorted = sorted(self.items)
-        first = bisect_left(self._sorted, numbers.start)
-        return self._sorted[first : bisect_left(self._sorted, numbers.stop, first)]
+        return _within(self._sorted, numbers)
+
+
+def _within(ascending: list[int], numbers: range) -> list[int]:
+    first = bisect_left(ascending, numbers.start)
+    return ascending[first : bisect_left(ascending, numbers.stop, first)]
 
 
 def holes(held: Iterable[int], whole: range) -> list[range]:

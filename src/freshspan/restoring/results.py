@@ -35,6 +35,8 @@ class Restored:
     missing_calls: Sequence[range] = ()
     #: Its lists, the flat history first. One that disagrees with the layout is not among them.
     lists: Mapping[Address, ListState] = field(default_factory=dict)
+    #: The attributes, its own or its events', in which holes remain.
+    with_holes: frozenset[str] = frozenset()
 
     def describe(self) -> str:
         """One line on an incomplete span, with no content."""

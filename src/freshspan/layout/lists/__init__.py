@@ -20,7 +20,6 @@ __all__ = ["SpanBuilder", "SpanList", "SplitSpan", "find_lists", "reopen_lists"]
 
 #: Tools or instructions smaller than this cost more to refer to than to send.
 _MIN_BYTES = 64
-_INPUT, _OUTPUT = SpanAttributes.INPUT_VALUE, SpanAttributes.OUTPUT_VALUE
 
 
 class SplitSpan(Struct):
@@ -73,11 +72,6 @@ def find_lists(
         if value and (not isinstance(value, str) or any(map(value.__contains__, signs))):
             reading._read(attribute, _read_value, attribute, value, paths, recall)
 
-    holders = [found.address.attribute for found in reading.lists if found.kind is ListKind.HISTORY]
-    if _INPUT not in holders and ListKind.HISTORY in list_kinds:
-        reading._read(_INPUT, reprs.read, _INPUT, attributes.get(_INPUT), tables.REPR_PATHS, recall)
-    if _OUTPUT in holders and kind is Kind.CALL:
-        reading.lists = [found for found in reading.lists if not _is_reply(found, reading.lists)]
     reading.lists = list(filter(_worth_bounding, reading.lists))
     reading.histories = [found for found in reading.lists if found.kind is ListKind.HISTORY]
     return reading
@@ -92,7 +86,7 @@ def reopen_lists(
     for address in addresses:
         codec, attribute, path = address
         if codec == flat.CODEC:
-            reading._read(attribute, reading._take_flat, attribute, ListKind.COPY, recall_nothing)
+            reading._read(attribute, reading._take_flat, attribute, ListKind.SHOWN, recall_nothing)
             if attribute not in reading.unreadable and not any(f.address == address for f in reading.lists):
                 reading.lists.append(flat.empty(attribute))
         elif codec == events.CODEC:
@@ -101,12 +95,12 @@ def reopen_lists(
             reading._read(attribute, reprs.read, attribute, attributes.get(attribute), [path], recall_nothing)
         elif codec.startswith(in_event.PREFIX) and path:
             reading._read(
-                attribute, in_event.read, span_events, path[0], attribute, ListKind.COPY, recall_nothing
+                attribute, in_event.read, span_events, path[0], attribute, ListKind.SHOWN, recall_nothing
             )
         else:
             paths.setdefault(attribute, []).append(address)
     for attribute, named in paths.items():
-        wanted = tree((one.path, ListKind.COPY) for one in named)
+        wanted = tree((one.path, ListKind.SHOWN) for one in named)
         reading._read(attribute, _read_value, attribute, attributes.get(attribute), wanted, recall_nothing)
     return reading
 
@@ -127,22 +121,13 @@ def _places(
 ) -> tuple[list[tuple[str, ListKind]], list[_Place]]:
     """The flat lists to look for, and the attributes to look in."""
     places = []
-    for attribute, rows in (tables.CALL_LISTS if on_call else tables.STATE_LISTS).items():
+    for attribute, rows in (tables.CALL_LISTS if on_call else tables.STANDARD_LISTS).items():
         rows = {dotted: list_kind for dotted, list_kind in rows.items() if list_kind in list_kinds}
         if rows:
             paths = tree(path for row in rows.items() for path in expand(*row))
             signs = {dotted and f'"{dotted.rpartition(".")[2]}"' for dotted in rows}
             places.append((attribute, paths, tuple(sorted(signs))))
     return [row for row in tables.FLAT_LISTS.items() if row[1] in list_kinds], places
-
-
-def _is_reply(found: SpanList, lists: Sequence[SpanList]) -> bool:
-    """Messages in a call's output are its reply, and stay whole, unless they only repeat its input."""
-    if found.kind is not ListKind.HISTORY or found.address.attribute != _OUTPUT:
-        return False
-    return all(
-        other.address.attribute == _OUTPUT or other.outline.keys != found.outline.keys for other in lists
-    )
 
 
 def _worth_bounding(found: SpanList) -> bool:

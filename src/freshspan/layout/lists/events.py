@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from freshspan.conventions.lists import MESSAGE_EVENTS, ListKind
 from freshspan.conventions.roles import named_role
-from freshspan.layout import Address, ListLayout, pack_numbers, unpack_numbers
+from freshspan.layout import Address, ListLayout
 from freshspan.layout.lists import packing
 from freshspan.layout.lists.base import SpanBuilder, SpanList
 from freshspan.layout.outline import OutlineBuilder
+from freshspan.layout.runs import pack_numbers, unpack_numbers
 from freshspan.spans import Event
 
 CODEC = "events"

@@ -9,10 +9,11 @@ from typing import Any
 
 from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import flat_role
-from freshspan.layout import Address, ListLayout, pack_numbers, unpack_numbers
+from freshspan.layout import Address, ListLayout
 from freshspan.layout.lists import packing
 from freshspan.layout.lists.base import Recall, SpanBuilder, SpanList, recall_nothing
 from freshspan.layout.outline import Outline, OutlineBuilder, PrefixHasher
+from freshspan.layout.runs import pack_numbers, unpack_numbers
 
 CODEC = "flat"
 
@@ -96,7 +97,7 @@ def take(
 
 
 def empty(prefix: str) -> FlatList:
-    return FlatList(Address(CODEC, prefix), ListKind.COPY, Outline(), [], [])
+    return FlatList(Address(CODEC, prefix), ListKind.SHOWN, Outline(), [], [])
 
 
 class _FlatHasher(PrefixHasher):

@@ -1,7 +1,6 @@
 """A list inside a Python `repr` that is a string in JSON text: `{"ev": "Setup(input=[..., ...])"}`.
 
-Instrumentors write this for an argument that JSON cannot hold. It is cut as JSON's own arrays are, in the
-escaped text, so that no byte changes.
+Instrumentors write this for an argument that JSON cannot hold. Layout 1 cut such lists, and `show` reads them.
 """
 
 import json
@@ -13,7 +12,7 @@ from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import repr_role
 from freshspan.layout import Address, ListLayout
 from freshspan.layout.lists import json_text
-from freshspan.layout.lists.base import Recall, SpanBuilder, SpanList, recall_nothing
+from freshspan.layout.lists.base import Recall, SpanList, recall_nothing
 from freshspan.layout.lists.json_lists import JsonArray, JsonSingle
 from freshspan.layout.lists.paths import Path, tree
 from freshspan.layout.outline import OutlineBuilder
@@ -39,21 +38,12 @@ class ReprList(JsonArray):
     def _render(self, items: Sequence[str], original: ListLayout | None = None) -> str:
         return self.text[self.start] + _GAP.join(items) + self.text[self.end - 1]
 
-    def describe(self, entry: ListLayout) -> None:
-        """The spacing is always the same."""
-
-    def keep_alone(self, body: SpanBuilder, positions: Sequence[int]) -> None:
-        text = f'"messages={self._render([self.item(position) for position in positions])}"'
-        for name in reversed(self.address.path):
-            text = f"{{{json.dumps(name)}: {text}}}"
-        body.attributes[self.address.attribute] = text
-
 
 def read(attribute: str, text: object, paths: Iterable[Path], recall: Recall) -> list[SpanList]:
     """The lists in the strings at `paths`. Raises as `json_text.read` does."""
     if not isinstance(text, str) or not json_text.looks_like_json(text):
         return []
-    wanted = tree((path, ListKind.COPY) for path in paths if f'"{path[-1]}"' in text)
+    wanted = tree((path, ListKind.SHOWN) for path in paths if f'"{path[-1]}"' in text)
     found: list[SpanList] = []
     for string in json_text.read(attribute, text, wanted, recall_nothing) if wanted.children else ():
         if isinstance(string, JsonSingle) and (opening := _OPENING.match(text, string.start, string.end)):

@@ -1,0 +1,65 @@
+"""What an attribute's name tells of its text. The repeats step needs none of this to find a repeat, only
+to leave in place what a reader looks for."""
+
+import re
+
+from freshspan.conventions.kinds import AGENT_NAME_KEYS, SESSION_KEYS, USER_KEYS
+
+#: Never changed: errors, ids and names, and the JSON that Phoenix parses and stores in another form.
+UNTOUCHED = re.compile(
+    r"^(exception|freshspan)\.|(metadata|tool\.parameters|prompt_template\.variables)$|[._](id|name|model|role)$|"
+    + "|".join(f"^{re.escape(key)}$" for key in (*SESSION_KEYS, *USER_KEYS, *AGENT_NAME_KEYS))
+)
+
+#: The forms of a model call that viewers read: one attribute for each field, or JSON.
+VIEWED_FLAT = (
+    *("llm.input_messages.", "llm.output_messages.", "llm.tools.", "llm.prompts.", "llm.choices."),
+    *("gen_ai.prompt.", "gen_ai.completion.", "llm.request.functions."),
+)
+VIEWED_JSON = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions")
+#: Events with such a name are read by viewers too.
+VIEWED_EVENTS = "gen_ai."
+#: Tool definitions where viewers read them. The flat lists are known by their first item.
+VIEWED_TOOLS = (
+    *("gen_ai.tool.definitions", "gen_ai.request.available_tools", "ai.prompt.tools", "mlflow.chat.tools"),
+    *("llm.tools.0.tool.json_schema", "llm.request.functions.0.name"),
+)
+FLAT_HISTORIES = ("llm.input_messages.", "gen_ai.prompt.")
+FLAT_TOOLS = ("llm.tools.", "llm.request.functions.")
+
+#: Names of attributes: a model's reply, instructions, any span's input or output, a tool's description.
+REPLY = re.compile(r"output|response|completion|choice", re.IGNORECASE)
+INSTRUCTIONS = re.compile(r"instruction|system", re.IGNORECASE)
+INPUT_OR_OUTPUT = re.compile(r"input|output|prompt|response|result|messages", re.IGNORECASE)
+CONTENT = re.compile(
+    rf"{INPUT_OR_OUTPUT.pattern}|completion|content|tool|document|instruction|schema", re.IGNORECASE
+)
+DESCRIPTION = re.compile(r"description|schema")
+#: Names of attributes whose text is prose to a viewer, even if it looks like JSON.
+PROSE = ("content", "text")
+
+#: Names of a request's members.
+TOOL_MEMBERS = ("tools", "functions", "function_tools", "toolConfig")
+INSTRUCTION_MEMBERS = ("instructions", "system", "system_instruction", "systemInstruction", "system_prompt")
+#: Members that hold what a message says.
+MESSAGE_MEMBERS = (
+    "content",
+    "parts",
+    "blocks",
+    "tool_calls",
+    "data",
+    "kwargs",
+    "message",
+    "additional_kwargs",
+)
+#: The arrays of a response that hold the reply. Any other may be an echo of the request.
+REPLY_MEMBERS = (
+    "choices",
+    "content",
+    "output",
+    "candidates",
+    "generations",
+    "parts",
+    "replies",
+    "tool_calls",
+)
