@@ -13,8 +13,10 @@ not matter which copy stays:
 import itertools
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TypeVar
+
+from xxhash import xxh3_128_digest
 
 from freshspan.proxy.sealed import SealedSpan
 from freshspan.spans import Span
@@ -60,14 +62,14 @@ class Attempt:
         delivered: list[SealedSpan] = []
         due: list[SealedSpan] = []
         for span in spans:
-            (delivered if hash((self._credential, span)) in unacknowledged else due).append(span)
+            (delivered if self._content_key(span) in unacknowledged else due).append(span)
         return delivered, due
 
     def groups(self, spans: Iterable[Span]) -> list[tuple[bytes, list[Span]]]:
         """The spans that may be bounded together, each group with the credential that keeps it apart."""
         groups: defaultdict[int, list[Span]] = defaultdict(list)
         for span in spans:
-            key = self._key(span)
+            key = self._id_key(span)
             attempt, number = self._retries.sent.get(key, (self, _NEVER_SENT))
             if attempt is not self:
                 attempt.is_overtaken = True
@@ -79,7 +81,7 @@ class Attempt:
         """Call this before the request is sent."""
         entry = self, next(self._retries.numbers)
         sent = self._retries.sent
-        self._replaced = {key: sent.get(key, entry) for key in map(self._key, spans)}
+        self._replaced = {key: sent.get(key, entry) for key in map(self._id_key, spans)}
         for key in self._replaced:
             _remember(sent, key, entry)
 
@@ -89,17 +91,22 @@ class Attempt:
             for key, entry in self._replaced.items():
                 _remember(self._retries.sent, key, entry)
 
-    def finish(self, delivered: Sequence[SealedSpan], *, is_acknowledged: bool) -> None:
-        self._replaced = {}
-        unacknowledged = self._retries.unacknowledged
-        if not is_acknowledged:
-            for span in delivered:
-                _remember(unacknowledged, hash((self._credential, span)), time.monotonic())
-        elif unacknowledged:
-            for span in delivered:
-                unacknowledged.pop(hash((self._credential, span)), None)
+    def note_unacknowledged(self, delivered: Iterable[SealedSpan]) -> None:
+        for span in delivered:
+            _remember(self._retries.unacknowledged, self._content_key(span), time.monotonic())
 
-    def _key(self, span: Span) -> int:
+    def finish(self, delivered: Iterable[SealedSpan], *, is_acknowledged: bool) -> None:
+        self._replaced = {}
+        if not is_acknowledged:
+            self.note_unacknowledged(delivered)
+        elif unacknowledged := self._retries.unacknowledged:
+            for span in delivered:
+                unacknowledged.pop(self._content_key(span), None)
+
+    def _content_key(self, span: SealedSpan) -> int:
+        return hash((self._credential, span.envelope, xxh3_128_digest(span.encoded)))
+
+    def _id_key(self, span: Span) -> int:
         # With the start time, since a program that seeds `random` repeats its ids.
         return hash((self._credential, span.origin.original, span.trace_id, span.span_id, span.start_time))
 

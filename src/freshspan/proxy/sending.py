@@ -75,6 +75,9 @@ class Sender:
                 outcome.add(answer, part.spans)
                 if answer.is_full_success:
                     parts.delivered()
+                    if parts:
+                        # The client may stop waiting, and retry, before the other parts are through.
+                        attempt.note_unacknowledged(part.spans)
                 elif not outcome.is_final:
                     parts.failed()
             answer = outcome.answer()

@@ -290,6 +290,21 @@ def test_a_failure_halfway(proxy, backend, session, failure):
         backend.assert_holds([*spans, later], keeps)
 
 
+def test_a_retry_that_overtakes_a_split_request(proxy, backend, session):
+    *spans, later = large_conversation(session)
+    gate = threading.Event()
+    backend.replies = [Reply(), Reply(gate=gate)]
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(post, proxy, spans)
+        backend.wait_for(2)
+        assert partial_of(post(proxy, spans)) == (0, "")
+        gate.set()
+    assert first.result().status_code == 503
+    assert post(proxy, [later]).ok
+    for keeps in KEEPS:
+        backend.assert_holds([*spans, later], keeps)
+
+
 def test_retries_get_through_a_backend_that_throttles_every_second_request(proxy, backend, session):
     recorder = Recorder()
     spans = [*large_conversation(session), *map(recorder.web_request, range(1000))]
