@@ -1,4 +1,5 @@
 import gzip
+import json
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,26 @@ def test_a_prompt_that_lacks_messages_is_still_flagged_afterwards(damage, out, t
     again = restore(read_spans(out), partial=True)
     assert contents(again) == contents(restore(spans, partial=True))
     assert again[-1].attributes["freshspan.missing"] == (2 if damage == "partly restored" else 7)
+
+
+def test_it_never_resends(tmp_path, out, monkeypatch):
+    monkeypatch.setenv("FRESHSPAN_RESEND", "true")
+    run("bound", saved(conversation([dialogue(n) for n in range(1, 26)]), tmp_path / "in.jsonl"), "-o", out)
+    assert omitted(out) == [0, *range(1, 48, 2)]
+
+
+def test_fields_that_the_sdk_cannot_hold_survive(stock, out, tmp_path):
+    odd = {"traceState": "good=1,BAD KEY=2", "status": {"code": 1, "message": "fine"}, "flags": 769}
+    references = [{"type": "service", "idKeys": ["service.name"]}]
+    requests = [json.loads(line) for line in Path(stock).read_text().splitlines()]
+    for group in (group for request in requests for group in request["resourceSpans"]):
+        group["resource"]["entityRefs"] = references
+        for each in group["scopeSpans"][0]["spans"]:
+            each.update(odd, kind=0)
+    Path(stock).write_text("\n".join(map(json.dumps, requests)))
+    assert "Bounded 6 of 6" in run("bound", stock, "-o", out).stderr
+
+    (group,) = json.loads(out.read_text())["resourceSpans"]
+    assert group["resource"]["entityRefs"] == references
+    for each in group["scopeSpans"][0]["spans"]:
+        assert ({name: each[name] for name in odd}, each.get("kind", 0)) == (odd, 0)

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from freshspan.cli import main
 from support.chat import assistant, dialogue, system, user
+from support.replay import CAPTURES
 from support.stored import bounded, conversation, saved, span
 
 CHAT = [dialogue(turns, padding=300) for turns in range(1, 13)]
@@ -75,3 +76,10 @@ def test_no_escape_or_markup_in_a_message_or_a_name_takes_effect(report):
 
 def test_an_empty_file_has_no_spans(report):
     assert report([]) == "0 spans, 0 model calls\n"
+
+
+@pytest.mark.parametrize("stack", ["anthropic", "langchain", "openai-responses-previous-id", "pydantic-ai"])
+def test_calls_are_counted_as_restore_counts_them(stack):
+    path, run = str(CAPTURES / f"{stack}.otlp.jsonl.gz"), CliRunner().invoke
+    lines = run(main, ["restore", path, "--format", "messages", "-o", "-"]).stdout.splitlines()
+    assert json.loads(run(main, ["report", path, "--json"]).stdout)["model_calls"] == len(lines) > 10

@@ -1,13 +1,31 @@
+import json
+import random
+
 import pytest
 
+from freshspan.report import survey
+from freshspan.report.text import report_lines
 from freshspan.sources.files import read_spans
 from support.chat import calls, dialogue, llm_attributes, result, system, user
 from support.replay import CAPTURES
-from support.rig import wire_bytes
+from support.rig import Rig, wire_bytes
 from support.stored import agent, bounded, conversation, reported, span
 
 CHAT = [dialogue(turns, padding=300) for turns in range(1, 13)]
 LONG_INSTRUCTIONS = [[system("Policy. " * 1000), *history[1:]] for history in CHAT]
+
+
+def noise(seed, length):
+    return random.Random(seed).randbytes(length // 2).hex()
+
+
+def raw_call(messages, session):
+    request = json.dumps({"messages": messages})
+    return {"openinference.span.kind": "LLM", "session.id": session, "input.value": request}
+
+
+def text_of(spans):
+    return " ".join(" ".join(report_lines(reported(spans))).split())
 
 
 def codes(spans):
@@ -107,10 +125,12 @@ def test_delta_is_advised_when_instructions_dominate_and_only_until_it_is_used()
     assert codes(bounded(spans, window="delta")) == []
 
 
-def test_delta_is_not_advised_for_instructions_that_change_on_every_call():
-    spans = conversation(
-        [[system(f"{n} {h[0]['content']}"), *h[1:]] for n, h in enumerate(LONG_INSTRUCTIONS)]
-    )
+def test_delta_is_not_advised_where_it_gains_nothing():
+    def call(number, history):
+        messages = [system(noise(number, 8000)), *history[1:]]
+        return span(raw_call(messages, "s"), number)
+
+    spans = [call(*pair) for pair in enumerate(CHAT)]
     assert codes(spans) == codes(bounded(spans)) == ["cache_breaks"]
 
 
@@ -129,3 +149,63 @@ def test_delta_is_advised_for_long_turns():
 )
 def test_it_says_why_there_is_nothing_to_save(spans, code):
     assert codes(spans) == [code]
+
+
+def test_a_session_is_not_advised_for_calls_that_are_no_conversation():
+    spans = [span(llm_attributes(dialogue(1, noise(n, 900))), n, trace_id=n + 1) for n in range(12)]
+    report = reported(spans)
+    assert report.stock.calls_without_session == 12
+    assert "no_session" not in [advice.code for advice in report.advice]
+
+
+@pytest.mark.parametrize("window", ["turn", "delta"])
+def test_the_live_forecast_is_what_a_pipeline_with_catch_ups_exports(window):
+    live = Rig(window=window)
+    for turns in range(1, 27):
+        live.call(dialogue(turns, padding=300), session="s")
+    report = reported(live.stock.delivered)
+    assert report.live_windows[window] == pytest.approx(wire_bytes(live.spans), 0.01)
+    assert report.live_windows[window] > 1.2 * report.stock.windows[window]
+
+
+def test_repeats_that_freshspan_leaves_are_measured_and_named():
+    def with_pages(seed_of):
+        calls = [span(raw_call([user(f"q{n}")], f"s{n}"), n) for n in range(20)]
+        return calls + [span({"http.body": noise(seed_of(n), 9000)}, n, name="GET /page") for n in range(20)]
+
+    same, different = with_pages(lambda n: 0), with_pages(lambda n: n)
+    assert reported(same).compression > 15 > 3 > reported(different).compression
+    assert "does repeat" in text_of(same)
+    assert "does repeat" not in text_of(different)
+    assert "GET /page (most in http.body)" in text_of(same)
+    assert "GET /page (most in http.body)" in text_of(bounded(conversation(CHAT) + same))
+
+
+def test_the_instrumentor_is_not_blamed_for_prompts_that_are_no_list():
+    spans = [span({"openinference.span.kind": "LLM", "llm.prompts": [noise(n, 900)]}, n) for n in range(3)]
+    report = reported(spans)
+    assert (report.waste.calls, report.stock.calls_with_history) == (3, 0)
+    assert codes(spans) == ["little_to_save"]
+
+
+def test_a_sample_gives_nearly_the_same_figures_and_says_so(monkeypatch):
+    spans = conversation([dialogue(turns, "long", padding=300) for turns in range(1, 41)], session="long")
+    for number in range(60):
+        histories = [dialogue(turns, f"t{number}", padding=300) for turns in range(1, 3 + number % 5)]
+        spans += conversation(histories, session=f"s{number}")
+    exact = reported(spans)
+    assert "estimated" not in " ".join(report_lines(exact))
+
+    monkeypatch.setattr(survey, "_FOR_TURN", 1_000_000)
+    monkeypatch.setattr(survey, "_FOR_OTHERS", 600_000)
+    sampled = reported(spans)
+    assert sampled.sampled_spans["others"] < sampled.sampled_spans["turn"] < 0.6 * len(spans)
+    assert "estimated, from" in " ".join(report_lines(sampled))
+    assert (sampled.bytes, sampled.model_calls, sampled.waste) == (
+        exact.bytes,
+        exact.model_calls,
+        exact.waste,
+    )
+    assert sampled.stock.windows == pytest.approx(exact.stock.windows, 0.1)
+    assert sampled.live_windows == pytest.approx(exact.live_windows, 0.1)
+    assert sampled.stock.calls_with_history == pytest.approx(exact.stock.calls_with_history, 0.1)

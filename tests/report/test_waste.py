@@ -1,7 +1,7 @@
 import pytest
 
 from freshspan.sources.files import read_spans
-from support.chat import assistant, calls, dialogue, result, system, tool, user
+from support.chat import assistant, calls, dialogue, llm_attributes, result, system, tool, user
 from support.ordering import answers, text, uses
 from support.replay import CAPTURES
 from support.stored import agent, bounded, conversation, reported, span
@@ -169,3 +169,20 @@ def test_a_call_that_two_instrumentors_recorded_counts_once():
     inner = [span(dict(each.attributes), 1.1 + n, 1.2 + n, parent=each) for n, each in enumerate(outer)]
     report = reported(outer + inner)
     assert (report.model_calls, report.waste.copied_bytes) == (3, reported(outer).waste.copied_bytes)
+
+
+@pytest.mark.parametrize("prepare", [list, bounded])
+def test_calls_are_compared_in_the_conversations_order_across_workers(prepare):
+    spans = [span(llm_attributes(h, (), "s"), n, worker=f"w{n % 4}") for n, h in enumerate(stamped(8))]
+    (cause,) = reported(prepare(spans)).waste.cache_breaks
+    assert cause.calls == 7
+    assert (cause.examples[0].previous_span_id, cause.examples[0].span_id) == tuple(map(span_id, spans[-2:]))
+
+
+def test_two_users_of_one_session_id_are_never_compared():
+    spans = []
+    for name in "ab":
+        histories = [[system(f"You help {name}."), *dialogue(n)[1:]] for n in range(2, 6)]
+        spans += conversation(histories, extra={"user.id": name})
+    waste = reported(spans).waste
+    assert (waste.calls, waste.cache_breaks, waste.end_changes) == (8, [], [])

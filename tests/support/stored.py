@@ -20,14 +20,16 @@ SECOND = 10**9
 _RESOURCE, _ids = Resource({"service.name": "test"}), count(1)
 
 
-def span(attributes, start, end=None, *, parent=None, marks=(), span_id=None):
+def span(
+    attributes, start, end=None, *, parent=None, marks=(), span_id=None, trace_id=1, name="span", worker=None
+):
     """Times are in seconds."""
-    context = SpanContext(parent.context.trace_id if parent else 1, span_id or next(_ids), False)
+    context = SpanContext(parent.context.trace_id if parent else trace_id, span_id or next(_ids), False)
     return ReadableSpan(
-        "span",
+        name,
         context,
         parent and parent.context,
-        _RESOURCE,
+        _RESOURCE.merge(Resource({"service.instance.id": worker})) if worker else _RESOURCE,
         attributes,
         [Event("compaction", {}, int(time * SECOND)) for time in marks],
         start_time=int(start * SECOND),

@@ -47,28 +47,24 @@ def _on_gains(report: Report) -> Iterator[Advice]:
     now = turn if stock else min(turn, report.bytes)
     if not delta or now < delta * _WORTHWHILE:
         return
-    gain = f'window="delta" is {saving(now, delta)} than turn live, and restores exactly too.'
+    gain = f'window="delta" is {saving(now, delta)} than turn (with catch-ups), and restores exactly too.'
     if (share := report.instruction_and_tool_bytes / report.remaining_bytes) >= _DOMINANT:
         yield Advice("use_delta", f"Instructions and tools are {share:.0%} of what turn leaves. {gain}")
     elif now >= 2 * delta:
-        yield Advice("long_turns", f"turn repeats what makes each span readable alone. {gain}")
+        yield Advice("long_turns", f"Under turn, spans repeat what it takes to read each alone. {gain}")
 
 
 def _on_little_gain(report: Report, stock: Stock) -> Iterator[Advice]:
-    live = report.live_windows
+    least = min(*report.live_windows.values(), stock.live_with_sessions or report.bytes)
     if not report.model_calls:
         yield Advice("no_calls", "No span is a model call in a convention that freshspan knows.")
     elif report.hidden_calls == report.model_calls:
         text = "No model call holds a prompt that freshspan can read. Is content capture turned on?"
         yield Advice("no_messages", text)
-    elif report.bytes < _WORTHWHILE * min(
-        live["turn"], live["delta"], stock.live_with_sessions or report.bytes
-    ):
+    elif report.bytes < _WORTHWHILE * least:
         text = "freshspan would save little on these spans."
         if 2 * stock.fresh_calls > stock.calls_with_history:
-            text += (
-                f" {stock.fresh_calls:,} of {stock.calls_with_history:,} calls continue no earlier history."
-            )
+            text += f" {stock.fresh_calls:,} of {stock.calls_with_history:,} calls start a new history."
         if report.compression and report.compression >= _REPETITIVE:
             text += f" Their text does repeat: zstd shrinks it {report.compression:g}x."
         yield Advice("little_to_save", text)

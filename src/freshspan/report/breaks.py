@@ -3,10 +3,9 @@
 import json
 from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import attrgetter, ne
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from freshspan.prompts.calls import Call
@@ -14,8 +13,7 @@ from freshspan.prompts.model import Media, Message, Part, Text, Tool, ToolCall
 from freshspan.prompts.threads import Thread
 from freshspan.prompts.values import as_json
 from freshspan.prompts.wording import excerpt
-
-Change = Literal["changed", "removed", "inserted"]
+from freshspan.report.findings import Break, Cause, Change
 
 #: How many of a conversation's latest prompts a cache is taken to hold. More than one, so that a side
 #: call or a parallel branch does not make the next call look like a break.
@@ -23,34 +21,6 @@ _CACHED_PROMPTS = 16
 _EXAMPLES = 5
 #: Nanoseconds. After so long a pause a prompt is taken to have left the cache anyway.
 _CACHE_LIFETIME = 3600 * 10**9
-
-
-@dataclass(slots=True)
-class Break:
-    span_id: str
-    previous_span_id: str
-    #: Of the first message that differs, from 1. None for tools, and instructions outside the history.
-    message: int | None
-    before: str
-    after: str
-    #: Of the messages from there on that the previous call had sent too.
-    resent_bytes: int
-
-
-@dataclass(slots=True)
-class Cause:
-    """The breaks at which the same kind of thing happened."""
-
-    #: The role of the first message that differs, or "tools".
-    role: str
-    change: Change
-    calls: int = 0
-    resent_bytes: int = 0
-    #: Summed over those of the calls whose spans give them.
-    prompt_tokens: int | None = None
-    cached_tokens: int | None = None
-    #: The costliest.
-    examples: list[Break] = field(default_factory=list)
 
 
 class _Sent(NamedTuple):

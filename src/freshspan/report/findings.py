@@ -1,9 +1,9 @@
 """What a report holds. These names are the members of `freshspan report --json`: see docs/report.md."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
-from freshspan.report.breaks import Cause
-from freshspan.report.copies import Copy
+Change = Literal["changed", "removed", "inserted"]
 
 
 @dataclass
@@ -49,6 +49,49 @@ class SpanName:
     name: str
     largest_attribute: str
     bytes: int
+
+
+@dataclass
+class Copy:
+    """One text, summed over every prompt that holds it more than once."""
+
+    role: str
+    excerpt: str
+    bytes_each: int
+    #: The most copies in one prompt, and that prompt's span.
+    most_copies: int = 0
+    span_id: str = ""
+    calls: int = 0
+    #: Of every copy but one in each prompt.
+    resent_bytes: int = 0
+
+
+@dataclass
+class Break:
+    span_id: str
+    previous_span_id: str
+    #: Of the first message that differs, from 1. None for tools, and instructions outside the history.
+    message: int | None
+    before: str
+    after: str
+    #: Of the messages from there on that the previous call had sent too.
+    resent_bytes: int
+
+
+@dataclass
+class Cause:
+    """The breaks at which the same kind of thing happened."""
+
+    #: The role of the first message that differs, or "tools".
+    role: str
+    change: Change
+    calls: int = 0
+    resent_bytes: int = 0
+    #: Summed over those of the calls whose spans give them.
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    #: The costliest.
+    examples: list[Break] = field(default_factory=list)
 
 
 @dataclass

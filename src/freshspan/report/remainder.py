@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from functools import lru_cache
 from itertools import chain
-from typing import TypeVar
 
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
@@ -34,8 +33,6 @@ _SPANS = {
     Kind.TOOL: "tool and retrieval spans",
     Kind.OTHER: "other spans",
 }
-
-Key = TypeVar("Key")
 
 
 class Remainder:
@@ -95,7 +92,7 @@ def _instruction_and_tool_size(span: Span) -> int:
     return size
 
 
-def _capped(counter: Counter[Key]) -> Counter[Key]:
+def _capped(counter: Counter[tuple[str, str]]) -> Counter[tuple[str, str]]:
     return counter if len(counter) <= _MAX_NAMES else Counter(dict(counter.most_common(_MAX_NAMES // 2)))
 
 

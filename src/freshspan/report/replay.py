@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from freshspan.engine import Engine, Options
+from freshspan.engine.problems import logger
 from freshspan.report.spool import Spool
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Family, Lineage
@@ -31,7 +32,6 @@ class Replay:
         self._spool, self._now = spool, 0.0
         self.engines = [Engine(each, lambda: self._now) for each in options]
         self._family = lru_cache(_OPEN_TRACES)(lambda trace_id: Family(spool.parents_in(trace_id)))
-        self._no_family = Family()
 
     def play(
         self, load: Callable[[int], Span | None], only: Container[int] | None = None
@@ -49,7 +49,7 @@ class Replay:
                 yield Played(number, span, lineage, [_export(each, span, lineage) for each in self.engines])
 
     def _lineage(self, span: Span) -> Lineage:
-        return (self._family(span.trace_id) if span.parent_id else self._no_family).lineage(span)
+        return (self._family(span.trace_id) if span.parent_id else Family()).lineage(span)
 
 
 def latest_marks(spool: Spool, options: Options) -> dict[int, float]:
@@ -72,14 +72,13 @@ def collected_warnings() -> Iterator[list[str]]:
     """What the engines log meanwhile, each cause once."""
     warnings: list[str] = []
 
-    class Collect(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if (text := record.getMessage().removesuffix(" (logged once)")) not in warnings:
-                warnings.append(text)
+    def collect(record: logging.LogRecord) -> bool:
+        if (text := record.getMessage().removesuffix(" (logged once)")) not in warnings:
+            warnings.append(text)
+        return False
 
-    logger, handler = logging.getLogger("freshspan"), Collect(logging.WARNING)
-    logger.addHandler(handler)
+    logger.addFilter(collect)
     try:
         yield warnings
     finally:
-        logger.removeHandler(handler)
+        logger.removeFilter(collect)

@@ -94,7 +94,7 @@ class Survey:
         return report
 
     def _read_calls(self, on_progress: Callable[[int], None]) -> None:
-        report, threads, waste = self._report, Threads(), WasteFinder()
+        report, threads, waste = self._report, Threads(), WasteFinder(self._report.waste)
         marks = latest_marks(self._spool, self._options)
         for call in self._catalog.model_calls():
             key, prompt = key_of(call.span), call.prompt
@@ -112,10 +112,10 @@ class Survey:
             # The limit on attributes cuts a flat list short, but leaves one inside a single attribute whole.
             is_cut = number in self._full_calls and prompt.address and prompt.address.codec == flat.CODEC
             if call.lacks_messages or is_cut:
-                waste.skip()
+                report.waste.skipped_calls += 1
             else:
                 waste.add(call, link.thread, marks.get(number, 0))
-        report.waste = waste.result()
+        waste.finish()
 
     def _play_turn(self, weights: Mapping[int, float]) -> dict[int, int]:
         """Find what remains. Returns the size that is left of each span, in the order of playing."""
@@ -133,8 +133,8 @@ class Survey:
                 counts["calls_without_session"] += weight * (not has_session)
                 counts["restarts_without_session"] += weight * (is_fresh and has_replies and not has_session)
         remainder.write_to(self._report)
-        if counts or not self._report.bounded:
-            turn = round(sum(size * weights[number] for number, size in remaining.items()))
+        turn = round(sum(size * weights[number] for number, size in remaining.items()))
+        if counts or not self._report.bounded or turn < 0.95 * self._report.bytes:
             self._report.stock = Stock({"turn": turn}, **{name: round(n) for name, n in counts.items()})
         return remaining
 

@@ -4,8 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from freshspan.prompts.wording import counted, excerpt, saving, size
-from freshspan.report.breaks import Cause
-from freshspan.report.findings import Bounded, Report, Stock, Waste
+from freshspan.report.findings import Bounded, Cause, Report, Stock, Waste
 
 _WIDTH = 100
 _WINDOWS = {"turn": "the default", "delta": "only what is new", "lossy": "cannot be restored"}
@@ -20,10 +19,7 @@ def report_lines(report: Report) -> Iterator[str]:
     if not report.spans:
         return
     yield from ("", f"Size ({report.unit})")
-    if report.bounded:
-        yield from _bounded(report, report.bounded)
-    else:
-        yield _row("now", report.bytes)
+    yield from _bounded(report, report.bounded) if report.bounded else [_row("now", report.bytes)]
     if report.stock:
         yield from _windows(report, report.stock)
     for_turn, for_others = report.sampled_spans.values()
@@ -58,17 +54,11 @@ def _windows(report: Report, stock: Stock) -> Iterator[str]:
 
 
 def _bounded(report: Report, bounded: Bounded) -> Iterator[str]:
-    change = saving(bounded.original_bytes, report.bytes)
-    if bounded.restorable == bounded.spans:
-        yield _row("restored", bounded.original_bytes)
-        yield _row("now", report.bytes, change)
-    else:
-        yield _row("restored", bounded.original_bytes, "without the messages that are missing")
-        yield _row("now", report.bytes, "the whole saving is unknown")
-    yield (
-        f"  {counted(bounded.spans, 'bounded span')}: {bounded.fresh:,} fresh, "
-        f"{bounded.restorable:,} can be restored"
-    )
+    is_whole, spans = bounded.restorable == bounded.spans, counted(bounded.spans, "bounded span")
+    change = saving(bounded.original_bytes, report.bytes) if is_whole else "the whole saving is unknown"
+    yield _row("restored", bounded.original_bytes, "" if is_whole else "without the text that is missing")
+    yield _row("now", report.bytes, change)
+    yield f"  {spans}: {bounded.fresh:,} fresh, {bounded.restorable:,} can be restored"
     yield from (f"    {line}" for line in bounded.incomplete)
 
 
@@ -86,7 +76,7 @@ def _remainder(report: Report) -> Iterator[str]:
     for each in report.largest_attributes:
         yield f"{share(each.bytes)}  {each.name} on {each.on}"
     if report.compression:
-        yield f"  zstd shrinks their text {report.compression:g}x. Text with no repeats gives 2x to 4x."
+        yield f"  zstd shrinks all remaining text {report.compression:g}x (without repeats: 2x to 4x)."
 
 
 def _waste(waste: Waste) -> Iterator[str]:
@@ -97,18 +87,14 @@ def _waste(waste: Waste) -> Iterator[str]:
         yield f"  {counted(waste.skipped_calls, 'call')} left out, because part of the prompt is missing"
     if not waste.calls:
         return
-    if waste.copies:
-        calls = counted(waste.calls_with_copies, "call")
-        yield f"  Copies within a prompt: {size(waste.copied_bytes)} re-sent in {calls}"
-    else:
-        yield "  Copies within a prompt: none"
+    yield f"  Copies within a prompt: {_resent(waste.copied_bytes, waste.calls_with_copies)}"
     for copy in waste.copies[:5]:
         most = f"up to {copy.most_copies} copies (span {copy.span_id})"
         yield f"    {size(copy.resent_bytes):>9}  {copy.role} message, {most}"
         yield f'{"":15}"{copy.excerpt}"'
 
     major, minor = waste.cache_breaks, waste.end_changes
-    yield f"  Cache breaks: {_total(major) if major else 'none'}"
+    yield f"  Cache breaks: {_total(major)}"
     for cause in major[:5]:
         yield from _cause(cause)
     if minor:
@@ -117,8 +103,11 @@ def _waste(waste: Waste) -> Iterator[str]:
 
 
 def _total(causes: list[Cause]) -> str:
-    resent, calls = sum(cause.resent_bytes for cause in causes), sum(cause.calls for cause in causes)
-    return f"{size(resent)} re-sent in {counted(calls, 'call')}"
+    return _resent(sum(cause.resent_bytes for cause in causes), sum(cause.calls for cause in causes))
+
+
+def _resent(count: int, calls: int) -> str:
+    return f"{size(count)} re-sent in {counted(calls, 'call')}" if calls else "none"
 
 
 def _cause(cause: Cause) -> Iterator[str]:
@@ -134,8 +123,5 @@ def _cause(cause: Cause) -> Iterator[str]:
 
 
 def _tokens(prompt: int | None, cached: int | None) -> str:
-    if prompt is None:
-        return ""
-    return (
-        f" ({counted(prompt, 'prompt token')}{'' if cached is None else f', {cached:,} read from the cache'})"
-    )
+    from_cache = "" if cached is None else f", {cached:,} read from the cache"
+    return "" if prompt is None else f" ({counted(prompt, 'prompt token')}{from_cache})"
