@@ -1,10 +1,12 @@
-"""Look for rare faults, for longer than CI can. Exits 1 at the first.
+"""Look for rare faults, for longer than CI can. Exits 1 if it finds one. Needs the `test` extra.
 
-    python scripts/soak.py [--minutes 10] [--seed N]
+    python scripts/soak.py [--only stock machine threads] [--minutes 5] [--seed N]
 
-Half of the time goes to the state machine of the tests, with new seeds and longer runs. The rest goes to
-threads that play odd traffic through one long-lived batch processor, with a small queue, small requests,
-a small memory cap and an exporter that often fails. Needs the `test` extra.
+stock    Runs the stock processor and freshspan side by side, each in a process of its own, over real HTTP and
+         gRPC on loopback, through outages, slowness, size limits and bursts. It takes about six minutes.
+machine  Runs the state machine of the tests with new seeds and longer runs, for `--minutes`.
+threads  Plays odd traffic through one long-lived batch processor, with a small queue, small requests, a small
+         memory cap and an exporter that often fails, for `--minutes`.
 """
 
 import argparse
@@ -16,7 +18,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from itertools import count, islice
+from itertools import count, islice, product
 from pathlib import Path
 
 import hypothesis
@@ -27,7 +29,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 import freshspan
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support import machine, traffic
+from support import machine, side_by_side, traffic
 from support.rig import Sink, assert_same, wire_bytes
 from support.stage import AGENT
 
@@ -126,17 +128,41 @@ def soak_threads(seconds, seed, faults):
     assert objects[-1] < objects[0] + 5000, "something leaks"
 
 
+def soak_stock(scenarios):
+    print(f"{'':28}{'spans':>7}{'delivered':>20}{'seconds blocked':>20}{'requests':>20}")
+    print(f"{'':35}" + f"{'stock':>10}{'freshspan':>10}" * 3)
+    worse = []
+    for name, transport in product(scenarios, side_by_side.TRANSPORTS):
+        stock, ours = side_by_side.run(name, transport)
+        # Waiting longer is no fault where the stock processor saved the time by losing the spans.
+        is_slower = ours.blocked > 1.3 * stock.blocked + 1 and ours.delivered <= stock.delivered
+        is_worse = is_slower or ours.delivered < 0.99 * stock.delivered
+        print(
+            f"{name:22}{transport:6}{ours.ended:7}{stock.delivered:10}{ours.delivered:10}{stock.blocked:10.1f}"
+            f"{ours.blocked:10.1f}{stock.requests:10}{ours.requests:10}{'  WORSE' * is_worse}",
+            flush=True,
+        )
+        worse += [f"{name} over {transport}"] * is_worse
+    assert not worse, f"worse than stock: {', '.join(worse)}"
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--minutes", type=float, default=10)
+    parts, scenarios = ["stock", "machine", "threads"], list(side_by_side.SCENARIOS)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--scenarios", nargs="+", choices=scenarios, default=scenarios)
+    parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seed", type=int, default=random.randrange(10**9))
     arguments = parser.parse_args()
     print(f"seed {arguments.seed}", flush=True)
     logging.getLogger().addHandler(faults := Faults())
-    for soak in (soak_machine, soak_threads):
-        soak(arguments.minutes * 30, arguments.seed, faults)
+    if "stock" in arguments.only:
+        soak_stock(arguments.scenarios)
+    for name, soak in (("machine", soak_machine), ("threads", soak_threads)):
+        if name in arguments.only:
+            soak(arguments.minutes * 60, arguments.seed, faults)
     print("no fault found")
 
 

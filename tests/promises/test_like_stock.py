@@ -127,6 +127,17 @@ def test_a_size_limit_that_is_slow_to_show_as_with_grpc_costs_no_call():
     assert stage.now == 100
 
 
+def test_a_slow_backend_gets_a_batch_in_one_request_once_it_is_known_to_be_slow():
+    def answer_slowly(*_):
+        stage.now += 1
+        return "ok"
+
+    stage = Stage(Sink(answer_slowly))
+    for _ in range(2):
+        assert lone_calls(stage, 50, 400_000) is SpanExportResult.SUCCESS
+    assert list(map(len, stage.sink.requests)) == [9, 41, 50]
+
+
 class Backlog:
     """A batch processor whose first request waits while `play` fills the queue."""
 
@@ -209,6 +220,7 @@ def test_the_default_size_gives_way_to_a_slow_backend_with_a_backlog(options, is
             tracer.start_span("large", attributes={"value": str(number) * 200_000}).end()
 
     monkeypatch.setattr(sender, "SLOW_SECONDS", 1e-9)
+    monkeypatch.setattr(sender, "_VERY_SLOW_SECONDS", 60)
     backlog = Backlog(
         play,
         lambda stock: freshspan.FreshnessSpanProcessor(stock, **options),

@@ -13,7 +13,7 @@ class Link:
     """Sends batches of equal spans to a backend. `takes(size)` says what that accepts."""
 
     def __init__(self, takes, seconds_to_fail=0.0, may_be_chance=True):
-        self.may_be_chance = may_be_chance
+        self.may_be_chance = may_be_chance and not seconds_to_fail
         self.takes, self.seconds_to_fail, self.now = takes, seconds_to_fail, 0.0
         self.limit = RequestLimit(lambda: self.now)
         self.sent, self.failures = [], 0

@@ -111,18 +111,19 @@ class Search:
 
         `may_be_chance` says that the cause is unknown, so that the same request deserves one more try.
         """
+        # A request that is larger than was asked for is a single span that cannot shrink.
+        limit, can_shrink = self._limit, MIN_BYTES < size <= self._asked
+        if may_be_chance and can_shrink and not (self._strikes or limit.times_lowered or limit.is_down):
+            self._strikes = 1
+            return True
         # Where failures cost time, or are to be expected, one small request decides whether to go on.
-        is_costly = seconds >= SLOW_SECONDS or self._limit.is_down
+        is_costly = seconds >= SLOW_SECONDS or limit.is_down
         # That a span over the configured limit is refused says little of the backend's health.
         self._strikes += _PATIENCE // 2 if is_costly and size <= self.max_bytes else 1
         if self.is_over:
-            self._limit.is_down = True
+            limit.is_down = True
+        if self.is_over or not can_shrink:
             return False
-        # A request that is larger than was asked for is a single span that cannot shrink.
-        if not MIN_BYTES < size <= self._asked:
-            return False
-        if may_be_chance and self._strikes == 1 and not self._limit.times_lowered:
-            return True
         self._suspect = size, seconds
-        self._trial = MIN_BYTES if is_costly else self._limit.size_below(size)
+        self._trial = MIN_BYTES if is_costly else limit.size_below(size)
         return True

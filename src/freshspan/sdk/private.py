@@ -1,7 +1,7 @@
 """The private parts of the SDK that are read or replaced. `limits` and `listener` extend a few more."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, cast
 
 from opentelemetry.attributes import BoundedAttributes
@@ -127,7 +127,8 @@ class Backlog:
         owner: Any = getattr(getattr(threading.current_thread(), "_target", None), "__self__", None)
         # Once it is shutting down, no more spans come.
         is_running = isinstance(owner, BatchProcessor) and not owner._shutdown
-        self._queue, self._capacity = (owner._queue, owner._max_queue_size) if is_running else ((), 1)
+        self._queue: Sized = owner._queue if is_running else ()
+        self._capacity: int = owner._max_queue_size if is_running else 1
 
     def __bool__(self) -> bool:
         return len(self._queue) * 4 >= self._capacity

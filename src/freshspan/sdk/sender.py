@@ -16,10 +16,13 @@ from freshspan.spans import Span
 
 Convert = Callable[[Span], ReadableSpan]
 
-#: After a slow failure, how long to wait for the next answer: a share of the failure's time, and at least.
-_GRACE_SHARE, _GRACE_SECONDS = 0.15, 0.25
-#: The OTLP exporter drops a request over 64 MiB.
-_EXPORTERS_MAX_BYTES = 64_000_000
+#: After a slow failure, the next answer is awaited for this share of its time, or for as long as is usual.
+_GRACE_SHARE, _MIN_GRACE_SECONDS, _MAX_GRACE_SECONDS = 0.15, 0.25, 2.5
+#: Requests grow beyond the default if they take this long, or `SLOW_SECONDS` while the queue is backing up.
+_VERY_SLOW_SECONDS = 0.5
+_DEFAULT_MAX_BYTES = Options().max_request_bytes
+#: The OTLP exporters drop a request over 64 MiB. After retries or a time-out, they fail no sooner than this.
+_EXPORTERS_MAX_BYTES, _RETRIES_SECONDS = 64_000_000, 5
 
 
 class _Delivery:
@@ -27,7 +30,7 @@ class _Delivery:
 
     def __init__(self, batch: Batch, search: Search, convert: Convert) -> None:
         self.batch, self.search, self.convert = batch, search, convert
-        self.failed = False
+        self.backlog, self.failed = private.Backlog(), False
         #: Set when a request is delivered or the batch is over, and cleared after a slow failure.
         self.answered = threading.Event()
         self.thread: threading.Thread | None = None
@@ -37,8 +40,8 @@ class Sender:
     def __init__(self, exporter: SpanExporter, options: Options, problems: Problems, clock: Clock) -> None:
         self._exporter, self._problems, self._clock = exporter, problems, clock
         self._max_bytes, self._limit = options.max_request_bytes, RequestLimit(clock)
-        #: Whether the last request that was delivered took long.
-        self._is_slow = False
+        #: The seconds that the backend last took to answer.
+        self._round_trip = 0.0
         #: The last batch that was left to go on in the background.
         self._background: _Delivery | None = None
 
@@ -56,27 +59,13 @@ class Sender:
             delivery.thread.join()
 
     def _run(self, delivery: _Delivery) -> None:
-        batch, search, seconds_lost = delivery.batch, delivery.search, 0.0
-        while not search.is_over and len(batch):
+        search, seconds_lost = delivery.search, 0.0
+        while not search.is_over and len(delivery.batch):
             if seconds_lost >= SLOW_SECONDS:
-                self._go_on_in_background(delivery, max(seconds_lost * _GRACE_SHARE, _GRACE_SECONDS))
+                self._go_on_in_background(delivery, seconds_lost)
                 return
-            search.max_bytes = self._largest_request()
-            if (request := batch.next_request(search.next_size())) is None:
-                break
-            spans, began = list(map(delivery.convert, request.spans)), self._clock()
-            is_delivered, seconds = self._export(spans), self._clock() - began
+            is_delivered, seconds = self._send_next(delivery)
             seconds_lost = 0 if is_delivered else seconds_lost + seconds
-            if is_delivered:
-                batch.delivered()
-                search.delivered(request.size)
-                self._is_slow = seconds >= SLOW_SECONDS
-                delivery.answered.set()
-            elif search.should_retry(request.size, seconds, may_be_chance=True) or search.is_over:
-                batch.try_again()
-            else:
-                batch.failed()
-                delivery.failed = True
         if search.is_over:
             delivery.failed = True
             self._problems.warn("the exporter kept failing, so the rest of a batch was dropped")
@@ -87,7 +76,30 @@ class Sender:
             )
         delivery.answered.set()
 
-    def _go_on_in_background(self, delivery: _Delivery, grace: float) -> None:
+    def _send_next(self, delivery: _Delivery) -> tuple[bool, float]:
+        """Whether the request was delivered, and the seconds that it took."""
+        batch, search = delivery.batch, delivery.search
+        search.max_bytes = self._largest_request(delivery.backlog)
+        request = batch.next_request(search.next_size())
+        assert request, "spans are left"
+        spans, began = list(map(delivery.convert, request.spans)), self._clock()
+        is_delivered, seconds = self._export(spans), self._clock() - began
+        # Under a backlog, sending the same again is cheaper than round trips that carry little.
+        may_be_chance = seconds < (_RETRIES_SECONDS if delivery.backlog else SLOW_SECONDS)
+        if is_delivered or may_be_chance:
+            self._round_trip = seconds
+        if is_delivered:
+            batch.delivered()
+            search.delivered(request.size)
+            delivery.answered.set()
+        elif search.should_retry(request.size, seconds, may_be_chance=may_be_chance) or search.is_over:
+            batch.try_again()
+        else:
+            batch.failed()
+            delivery.failed = True
+        return is_delivered, seconds
+
+    def _go_on_in_background(self, delivery: _Delivery, seconds_lost: float) -> None:
         """A hung backend and gRPC's size limit both fail slowly, and only another request tells them apart.
 
         A request cannot be cut short, so another thread sends it, and this one waits only if it is answered.
@@ -103,20 +115,19 @@ class Sender:
             delivery.failed = True
             return
         delivery.thread = thread
-        if delivery.answered.wait(grace):
+        grace = max(seconds_lost * _GRACE_SHARE, self._round_trip * 1.25, _MIN_GRACE_SECONDS)
+        if delivery.answered.wait(min(grace, _MAX_GRACE_SECONDS)):
             thread.join()
         else:
             self._background, delivery.failed = delivery, True
 
-    def _largest_request(self) -> int:
+    def _largest_request(self, backlog: private.Backlog) -> int:
         """The stock processor waits once for a slow backend, however large the batch.
 
-        Waiting several times would overflow a queue that is backing up, so the default size then gives way.
+        Waiting once for every 4 MB would overflow the queue or outlast a shutdown, so the default gives way.
         """
-        is_default = self._max_bytes == Options().max_request_bytes
-        if self._is_slow and is_default and private.Backlog():
-            return _EXPORTERS_MAX_BYTES
-        return self._max_bytes
+        is_slow = self._round_trip >= (SLOW_SECONDS if backlog else _VERY_SLOW_SECONDS)
+        return _EXPORTERS_MAX_BYTES if is_slow and self._max_bytes == _DEFAULT_MAX_BYTES else self._max_bytes
 
     def _export(self, spans: list[ReadableSpan]) -> bool:
         name = type(self._exporter).__name__
