@@ -11,6 +11,7 @@ from support import shop
 from support.backends import RealPhoenix
 from support.chat import dialogue, llm_attributes
 from support.forms import FORMS, sdk_keeps_structured_values
+from support.phoenix_api import examples_of, graphql, new_dataset
 from support.proxy import running_proxy
 from support.replay import replay
 from support.servers import setting
@@ -48,12 +49,6 @@ def twins(request, proxy_url):
     )
 
 
-def graphql(backend, query, **variables):
-    reply = requests.post(f"{backend.url}/graphql", json={"query": query, "variables": variables}).json()
-    assert "errors" not in reply, reply["errors"]
-    return reply["data"]
-
-
 def spans(backend, fields=CONTENT):
     """Their ids are not selected, unless `fields` does so."""
     edges = backend.ask(
@@ -76,17 +71,6 @@ def table(frame):
     types = {name: str(kind) for name, kind in frame.dtypes.items()}
     rows = json.loads(frame.to_json(orient="records", date_format="iso", date_unit="us"))
     return list(frame.index.names), list(frame.index), types, rows
-
-
-def new_dataset(backend):
-    mutation = "mutation ($name: String!) {createDataset(input: {name: $name}) {dataset {id}}}"
-    return graphql(backend, mutation, name=secrets.token_hex(8))["createDataset"]["dataset"]["id"]
-
-
-def examples_of(backend, dataset):
-    fields = "examples(first: 1000) {edges {node {span {spanId} revision {input output metadata}}}}"
-    node = graphql(backend, f"query ($id: ID!) {{node(id: $id) {{... on Dataset {{{fields}}}}}}}", id=dataset)
-    return [edge["node"] for edge in node["node"]["examples"]["edges"]]
 
 
 def add_in_bulk(backend):
