@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = (ROOT / "docs/benchmarks.md", ROOT / "README.md")
 PLOT = ROOT / "docs/images/bytes-per-call.png"
 #: Each is a module of this package. One that sets NEEDS_SERVERS runs only under scripts/servers.
-PARTS = ("savings", "loss", "overhead", "scaling", "state", "phoenix", "proxy_sending")
+PARTS = ("savings", "loss", "overhead", "scaling", "state", "phoenix", "proxy_sending", "proxy_reading")
 
 _INSTALL = "pip install '.[bench]'"
 

@@ -69,7 +69,9 @@ def run(data: Data) -> page.Sections:
                     targets = (url, whole), (proxy_url, bounded), (proxy_url, bounded)
                     runs.append([_seconds(ask, caller, *target) for target in targets])
             stock, first, again = map(median, zip(*runs, strict=True))
-            rows.append([name, f"{stock * 1000:,.0f} ms", page.times(first / stock), page.times(again / stock)])
+            rows.append(
+                [name, f"{stock * 1000:,.0f} ms", page.times(first / stock), page.times(again / stock)]
+            )
     table = page.table(["Reading Phoenix", "Stored whole", "`delta` by proxy, first", "Again"], rows)
     return {"proxy-reading": f"{table}\n\nTime until the reply has arrived, median of {_RUNS}."}
 
@@ -84,7 +86,9 @@ def _seconds(ask: Callable, *arguments: object) -> float:
 
 
 def _graphql(caller: Any, url: str, query: str, **variables: object) -> requests.Response:
-    return caller.post(f"{url}/graphql", json={"query": query, "variables": variables}, timeout=_PATIENCE_SECONDS)
+    return caller.post(
+        f"{url}/graphql", json={"query": query, "variables": variables}, timeout=_PATIENCE_SECONDS
+    )
 
 
 def _open(caller: requests.Session, url: str, project: _Project) -> requests.Response:
@@ -117,7 +121,10 @@ def _store(url: str, conversation: Conversation, is_bounded: bool) -> _Project:
         provider.get_tracer("benchmark").start_span("ChatCompletion", attributes=attributes).end()
     provider.shutdown()
 
-    query, deadline = "query ($name: String!) { getProjectByName(name: $name) { recordCount } }", _PATIENCE_SECONDS
+    query, deadline = (
+        "query ($name: String!) { getProjectByName(name: $name) { recordCount } }",
+        _PATIENCE_SECONDS,
+    )
     while (_graphql(requests, url, query, name=name).json()["data"]["getProjectByName"] or {}).get(
         "recordCount", 0
     ) < len(calls):
@@ -134,7 +141,9 @@ def _proxy(backend_url: str) -> Iterator[str]:
     command = [sys.executable, "-m", "freshspan", "proxy", backend_url, *listeners]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
-            addresses = (re.search(r"(http://\S+)/v1/traces", line) for line in process.stdout if "HTTP" in line)
+            addresses = (
+                re.search(r"(http://\S+)/v1/traces", line) for line in process.stdout if "HTTP" in line
+            )
             yield next(filter(None, addresses))[1]
         finally:
             process.kill()

@@ -1,7 +1,6 @@
 """Phoenix's APIs give the same for bounded spans through the proxy as for whole ones at its own address."""
 
 import json
-import secrets
 from functools import partial
 
 import pytest

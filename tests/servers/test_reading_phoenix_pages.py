@@ -29,7 +29,9 @@ def proxy_url():
 
 @pytest.fixture(scope="module", params=list(shop.STACKS))
 def twins(request, proxy_url):
-    return Twins(RealPhoenix, proxy_url, partial(shop.converse, stack=shop.STACKS[request.param], session="s"))
+    return Twins(
+        RealPhoenix, proxy_url, partial(shop.converse, stack=shop.STACKS[request.param], session="s")
+    )
 
 
 @pytest.fixture(scope="module")

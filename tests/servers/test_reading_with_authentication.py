@@ -1,15 +1,14 @@
 """A Phoenix that asks for keys, under a path prefix: the proxy gives each caller only what Phoenix would."""
 
 import secrets
-
 from functools import partial
 
 import aiohttp
-from aiohttp import web
-from yarl import URL
 import pytest
 import requests
+from aiohttp import web
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from yarl import URL
 
 from support import servers, shop
 from support.backends import Backend, browser_page, hex_id, wait_until
@@ -41,11 +40,16 @@ class Setting:
     def read_the_span(self, headers):
         """In each of the ways that the proxy restores."""
         url, name = self.proxy.url, self.project.name
-        query = {"select": {"it": {"key": "input.value"}}, "filter": {"condition": f"span_id == '{self.span_id}'"}}
+        query = {
+            "select": {"it": {"key": "input.value"}},
+            "filter": {"condition": f"span_id == '{self.span_id}'"},
+        }
         return [
             self.graphql(f'{{getSpanByOtelId(spanId: "{self.span_id}") {{attributes}}}}', headers),
             requests.get(f"{url}/v1/projects/{name}/spans", {"span_id": self.span_id}, headers=headers),
-            requests.get(f"{url}/v1/projects/{name}/spans/otlpv1", {"span_id": self.span_id}, headers=headers),
+            requests.get(
+                f"{url}/v1/projects/{name}/spans/otlpv1", {"span_id": self.span_id}, headers=headers
+            ),
             requests.post(
                 f"{url}/v1/spans?project_name={name}",
                 json={"queries": [query]},
@@ -91,7 +95,9 @@ def assert_refused(replies):
     assert [(reply.status_code, "order" in reply.text) for reply in replies] == [(401, False)] * len(replies)
 
 
-@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}, {"Cookie": "phoenix-access-token=no"}])
+@pytest.mark.parametrize(
+    "headers", [{}, {"Authorization": "Bearer wrong"}, {"Cookie": "phoenix-access-token=no"}]
+)
 def test_a_caller_without_a_valid_key_gets_nothing_right_after_another_has_read(setting, headers):
     assert_restored(setting.read_the_span(ADMIN))
     assert_refused(setting.read_the_span(headers))
@@ -103,7 +109,9 @@ def test_a_key_stops_working_when_it_is_deleted(setting):
     headers = {"Authorization": f"Bearer {key['jwt']}"}
     assert_restored(setting.read_the_span(headers))
     deletion = f'mutation {{deleteSystemApiKey(input: {{id: "{key["apiKey"]["id"]}"}}) {{__typename}}}}'
-    requests.post(f"{setting.phoenix_url}/graphql", json={"query": deletion}, headers=ADMIN).raise_for_status()
+    requests.post(
+        f"{setting.phoenix_url}/graphql", json={"query": deletion}, headers=ADMIN
+    ).raise_for_status()
     assert_refused(setting.read_the_span(headers))
 
 

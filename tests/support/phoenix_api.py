@@ -20,5 +20,3 @@ def examples_of(backend, dataset):
     fields = "examples(first: 1000) {edges {node {span {spanId} revision {input output metadata}}}}"
     node = graphql(backend, f"query ($id: ID!) {{node(id: $id) {{... on Dataset {{{fields}}}}}}}", id=dataset)
     return [edge["node"] for edge in node["node"]["examples"]["edges"]]
-
-

@@ -43,13 +43,13 @@ def restored_value(whole: WholeSpan, holder: Mapping[str, Any], field: Field) ->
     if field.name == "attributes":
         return json.dumps(whole.nested)
     if field.name == "metadata":
-        metadata = whole.nested.get("metadata")
+        metadata = whole.brief.nested.get("metadata")
         return metadata if isinstance(metadata, str | None) else json.dumps(metadata)
     if field.name == "events":
         if whole.record["events"] == whole.stored.record["events"]:
             return UNCHANGED
         return [_selected(field, _event(event)) for event in whole.record["events"]]
-    return _selected(field, _input_or_output(whole, field.name))
+    return _selected(field, _input_or_output(whole.brief, field.name))
 
 
 def write(holder: dict[str, Any], field: Field, value: Any) -> None:

@@ -1,6 +1,7 @@
 """A restored span in the two shapes that Phoenix gives: flat in its REST API, and nested elsewhere."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +16,15 @@ from freshspan.spans import Span
 METADATA_MISSING = "freshspan_missing"
 
 _MESSAGES = "llm.input_messages"
+#: The input, the output and the metadata, and what Phoenix derives them from.
+_IN_TABLES = (
+    "input.",
+    "output.",
+    "metadata",
+    "gen_ai.operation.",
+    "gen_ai.tool.call.",
+    "gen_ai.retrieval.query.",
+)
 
 
 class StoredSpan(NamedTuple):
@@ -44,6 +54,20 @@ class WholeSpan:
     @cached_property
     def nested(self) -> Mapping[str, Any]:
         return dict(_patched(self.stored.nested, self.stored.record["attributes"], self.record["attributes"]))
+
+    @cached_property
+    def brief(self) -> "WholeSpan":
+        """The span with only what a table shows. Reshaping its messages would take most of the time."""
+
+        def kept(attributes: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in attributes.items() if key.startswith(_IN_TABLES)}
+
+        record, restored = self.stored.record, self.outcome.restored
+        stored = self.stored._replace(record={**record, "attributes": kept(record["attributes"])})
+        if restored:
+            span = restored.span
+            restored = replace(restored, span=span.with_content(kept(span.attributes), span.events))
+        return WholeSpan(stored, self.outcome._replace(restored=restored))
 
 
 def value_at(nested: Any, path: str | Iterable[str | int]) -> Any:
