@@ -21,7 +21,9 @@ type Query { node(id: ID!): Node, getProjectByName(name: String!): Project }
 type Mutation { addSpansToDataset(input: AddSpansToDatasetInput!): Payload }
 type Payload { count: Int }
 union Node = Span | Project
-type Project { id: ID, spans(first: Int, filterCondition: String, timeRange: TimeRange, after: String): Spans }
+type Project {
+  id: ID, spans(first: Int, filterCondition: String, timeRange: TimeRange, after: String): Spans
+}
 type Spans { pageInfo: PageInfo, edges: [Edge] }
 type PageInfo { hasNextPage: Boolean, endCursor: String }
 type Edge { node: Span }
@@ -93,7 +95,8 @@ class Phoenix:
         values = {"span_id": span["spanId"], "input.value": attributes["input"]["value"], **attributes}
         row = {"0_id": span["spanId"]} | {f"1_{name}": values[each["key"]] for name, each in select.items()}
         schema = {"fields": [{"name": label, "type": "string"} for label in row], "primaryKey": ["0_id"]}
-        body = f"--b\r\nContent-Type: application/json\r\n\r\n{json.dumps({'schema': schema, 'data': [row]})}\r\n--b--\r\n"
+        table = json.dumps({"schema": schema, "data": [row]})
+        body = f"--b\r\nContent-Type: application/json\r\n\r\n{table}\r\n--b--\r\n"
         return web.Response(text=body, headers={"Content-Type": "multipart/mixed; boundary=b"})
 
 

@@ -1,4 +1,4 @@
-"""Phoenix's UI in headless Chromium: bounded spans through the proxy, beside whole ones at its own address."""
+"""Phoenix's UI in headless Chromium: bounded spans through the proxy, beside whole ones read directly."""
 
 import json
 import secrets

@@ -73,18 +73,19 @@ async def gateway(phoenix_url, request):
 
 @pytest.fixture(scope="module")
 def setting():
-    with servers.phoenix(
-        PHOENIX_ENABLE_AUTH="true",
-        PHOENIX_SECRET=f"a1{secrets.token_hex(20)}",
-        PHOENIX_ADMIN_SECRET=ADMIN_SECRET,
-        PHOENIX_DEFAULT_ADMIN_INITIAL_PASSWORD=PASSWORD,
-        PHOENIX_HOST_ROOT_PATH="/phoenix",
-    ) as phoenix:
-        with stand_in(partial(gateway, phoenix.url)) as front, running_proxy(f"{front}/phoenix") as proxy:
-            # The proxy prints the address with the prefix, and serves the API without it too.
-            proxy.url = proxy.url.removesuffix("/").removesuffix("/phoenix")
-            yield Setting(phoenix.url, proxy)
-            assert ADMIN_SECRET not in proxy.output
+    with (
+        servers.phoenix(
+            PHOENIX_ENABLE_AUTH="true",
+            PHOENIX_SECRET=f"a1{secrets.token_hex(20)}",
+            PHOENIX_ADMIN_SECRET=ADMIN_SECRET,
+            PHOENIX_DEFAULT_ADMIN_INITIAL_PASSWORD=PASSWORD,
+            PHOENIX_HOST_ROOT_PATH="/phoenix",
+        ) as phoenix,
+        stand_in(partial(gateway, phoenix.url)) as front,
+        running_proxy(f"{front}/phoenix") as proxy,
+    ):
+        yield Setting(phoenix.url, proxy)
+        assert ADMIN_SECRET not in proxy.output
 
 
 def assert_restored(replies):

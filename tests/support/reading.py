@@ -36,8 +36,11 @@ def _in_a_thread(make_handler):
 def stand_in(handler):
     """Gives the address of a server that answers every request with this aiohttp handler."""
 
+    async def handle(request):
+        return await handler(request)
+
     async def make_handler(stack):
-        return handler
+        return handle
 
     return _in_a_thread(make_handler)
 
