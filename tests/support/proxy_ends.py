@@ -2,6 +2,7 @@
 
 import gzip
 import threading
+import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
@@ -28,7 +29,10 @@ PROTOBUF = "application/x-protobuf"
 
 
 class Recorder:
-    """A stock tracer, with no limit on attributes, and the spans that it has ended."""
+    """A stock tracer, with no limit on attributes, and the spans that it has ended.
+
+    Those that it emits ended five seconds ago, as if they had waited in a batch processor.
+    """
 
     def __init__(self, resource=None):
         self._sink = InMemorySpanExporter()
@@ -45,7 +49,8 @@ class Recorder:
         return list(self._sink.get_finished_spans())
 
     def emit(self, attributes, name="call"):
-        self.tracer.start_span(name, attributes=attributes).end()
+        ended = time.time_ns() - 5 * 10**9
+        self.tracer.start_span(name, attributes=attributes, start_time=ended - 1000).end(ended)
         return self.spans[-1]
 
     def call(self, turn, session="s", padding=300):

@@ -10,7 +10,7 @@ from freshspan.engine import Batch, Engine
 from freshspan.otlp.spans import message_of
 from freshspan.proxy import sealed
 from freshspan.proxy.admission import Reservation
-from freshspan.proxy.retries import Attempt
+from freshspan.proxy.retries import Attempt, may_be_retry
 from freshspan.proxy.sealed import SealedSpan
 from freshspan.spans import Span
 from freshspan.spans.sizes import field_size
@@ -38,7 +38,10 @@ class Parts:
         #: The engine does not count the request's own fields, of which OTLP has none so far.
         self._unknown_bytes = len(spans[0].envelope.request) if spans else 0
         groups = attempt.groups(view for _, view in opened)
-        self._batches = deque(engine.batch(views, credential=credential) for credential, views in groups)
+        self._batches = [
+            engine.batch(views, credential=credential, may_be_retry=may_be_retry(views))
+            for credential, views in groups
+        ]
         self._rest = deque(rest)
         #: What the part under way was made from.
         self._batch: Batch | None = None

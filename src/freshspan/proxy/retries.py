@@ -8,6 +8,9 @@ not matter which copy stays:
   relies on that copy, and it relies on no earlier span.
 - A request settles nothing once its retry has arrived, since either may be stored first.
 - A span that was delivered, though its client was never told so, is not sent again.
+
+The first attempt may also have gone through another proxy, or one that was killed. Only a span's age hints at
+that, and the engine then relies on nothing in the first request of a conversation that it joins midway.
 """
 
 import itertools
@@ -25,6 +28,8 @@ from freshspan.spans import Span
 _MAX_SPANS = 50_000
 #: Twice as long as the Collector retries. After this, a span that comes again is meant to be stored again.
 _RETRY_SECONDS = 600
+#: A span that ended more lately is no retry, and one that ended earlier is being replayed from a file.
+_YOUNGEST_SECONDS, _OLDEST_SECONDS = 0.5, 3600
 _NEVER_SENT = 0
 
 V = TypeVar("V")
@@ -109,6 +114,11 @@ class Attempt:
     def _id_key(self, span: Span) -> int:
         # With the start time, since a program that seeds `random` repeats its ids.
         return hash((self._credential, span.origin.original, span.trace_id, span.span_id, span.start_time))
+
+
+def may_be_retry(spans: Iterable[Span]) -> bool:
+    now = time.time()
+    return any(_YOUNGEST_SECONDS <= now - span.end_time / 1e9 <= _OLDEST_SECONDS for span in spans)
 
 
 def _remember(table: OrderedDict[int, V], key: int, value: V) -> None:

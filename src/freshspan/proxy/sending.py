@@ -1,7 +1,7 @@
 """Bound a client's spans, deliver them, and make one answer of the backend's."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from google.protobuf.message import DecodeError
@@ -49,9 +49,22 @@ class Sender:
         except DecodeError:
             raise Refusal(400, "the body is not a request with spans in OTLP protobuf") from None
         self.metrics.bytes_in += len(data)
+
+        async def export(request: bytes) -> Answer:
+            self.metrics.bytes_out += len(request)
+            if request is data and body.content_type == PROTOBUF and body.encoding != "deflate":
+                outgoing = body
+            else:
+                outgoing = (
+                    Body(gzip.compress(request, 1), encoding="gzip") if body.encoding else Body(request)
+                )
+            answer = await self.backend.export("traces", caller, outgoing)
+            if answer.status == 200:
+                search.delivered(len(request))
+            return answer
+
         if goes_whole:
-            is_ready = body.content_type == PROTOBUF and body.encoding != "deflate"
-            answer = await self._export(len(data), body if is_ready else _like(body, data), caller, search)
+            answer = await export(data)
             if answer.status != 413 or not search.should_retry(len(data)):
                 return answer
             spans = sealed.unpack(data, reservation)
@@ -62,41 +75,40 @@ class Sender:
         is_acknowledged = False
         try:
             parts = Parts(due, self.engine, attempt, reservation)
-            while parts and not outcome.is_final:
-                if attempt.is_overtaken:
-                    raise Refusal.for_now("a retry of this request has taken over")
-                part = parts.next_part(search.next_size())
-                answer = await self._export(len(part.data), _like(body, part.data), caller, search)
-                if 400 <= answer.status < 500:
-                    attempt.withdraw_request()
-                if answer.status == 413 and search.should_retry(len(part.data)):
-                    parts.try_again()
-                    continue
-                outcome.add(answer, part.spans)
-                if answer.is_full_success:
-                    parts.delivered()
-                    if parts:
-                        # The client may stop waiting, and retry, before the other parts are through.
-                        attempt.note_unacknowledged(part.spans)
-                elif not outcome.is_final:
-                    parts.failed()
+            await _deliver(parts, export, search, attempt, outcome)
             answer = outcome.answer()
             is_acknowledged = answer.status == 200 and is_listening()
             return answer
         finally:
             attempt.finish(outcome.delivered, is_acknowledged=is_acknowledged)
 
-    async def _export(self, size: int, body: Body, caller: Caller, search: Search) -> Answer:
-        self.metrics.bytes_out += size
-        answer = await self.backend.export("traces", caller, body)
-        if answer.status == 200:
-            search.delivered(size)
-        return answer
 
-
-def _like(body: Body, data: bytes) -> Body:
-    """Compressed if the client's body was."""
-    return Body(gzip.compress(data, 1), encoding="gzip") if body.encoding else Body(data)
+async def _deliver(
+    parts: Parts,
+    export: Callable[[bytes], Awaitable[Answer]],
+    search: Search,
+    attempt: Attempt,
+    outcome: "_Outcome",
+) -> None:
+    """One part at a time, since each may rely on those before it."""
+    while parts and not outcome.is_final:
+        if attempt.is_overtaken:
+            raise Refusal.for_now("a retry of this request has taken over")
+        part = parts.next_part(search.next_size())
+        answer = await export(part.data)
+        if 400 <= answer.status < 500:
+            attempt.withdraw_request()
+        if answer.status == 413 and search.should_retry(len(part.data)):
+            parts.try_again()
+            continue
+        outcome.add(answer, part.spans)
+        if answer.is_full_success:
+            parts.delivered()
+            if parts:
+                # The client may stop waiting, and retry, before the other parts are through.
+                attempt.note_unacknowledged(part.spans)
+        elif not outcome.is_final:
+            parts.failed()
 
 
 def _is_final(answer: Answer) -> bool:

@@ -121,7 +121,10 @@ def test_a_mark_on_a_span_that_is_not_genai_is_seen(proxy, backend, session):
     with recorder.tracer.start_as_current_span("summarise", attributes={"session.id": session}) as span:
         span.add_event("Compaction")
     assert post(proxy, recorder.spans[-1:]).ok
-    assert post(proxy, [recorder.call(3, session)]).ok
+    recorder.tracer.start_span(
+        "call", attributes=llm_attributes(dialogue(3, f"{session} ", 300), session=session)
+    ).end()
+    assert post(proxy, recorder.spans[-1:]).ok
     assert freshness(span for span in backend.stored() if span.name == "call") == "fsf"
 
 
