@@ -128,14 +128,13 @@ def _event(log: Json) -> Event:
 def _as_sent(span: Span) -> Span:
     """Jaeger's own model has no sequences or mappings, and holds them as JSON text."""
     attributes = {k: v for k, v in span.attributes.items() if not k.startswith(_JAEGER_OWN)}
-    lists, events = shapes.bounded_lists(attributes), list(span.events)
-    shapes.parse_again(
-        attributes, [*shapes.structured_attributes(lists), *filter(_NOT_TEXT.fullmatch, attributes)]
-    )
+    layout, events = shapes.sent_layout(attributes), list(span.events)
+    not_text = set(filter(_NOT_TEXT.fullmatch, attributes)).difference(t.attribute for t in layout.texts)
+    shapes.parse_again(attributes, not_text | shapes.structured_attributes(layout.lists))
     if all(a.name <= b.name for a, b in pairwise(events)) and len({event.name for event in events}) > 1:
         # Unless it is asked for raw traces, Jaeger 2 sorts events by name, in its store in memory for good.
         events.sort(key=lambda event: event.timestamp)
-    in_events = [entry for entry in lists if entry.codec == in_event.PREFIX + structured.CODEC]
+    in_events = [entry for entry in layout.lists if entry.codec == in_event.PREFIX + structured.CODEC]
     for at, event in enumerate(events):
         if names := [entry.attribute for entry in in_events if entry.path == (event.name,)]:
             shapes.parse_again(values := dict(event.attributes), names)

@@ -66,7 +66,7 @@ def restore_each(
 def as_phoenix(given: Mapping[str, Any], span: Span) -> dict[str, Any]:
     """The span dict `given`, with the content of `span` in the shape that Phoenix would give it."""
     attributes = dict(span.attributes)
-    lists = shapes.bounded_lists(given["attributes"])
+    lists = shapes.sent_layout(given["attributes"]).lists
     for prefix in (entry.attribute for entry in lists if entry.codec == FLAT):
         # Phoenix packs sparse indices.
         attributes |= shapes.flat_list(prefix, shapes.take_items(attributes, prefix))

@@ -8,17 +8,21 @@ from typing import Any
 from openinference.semconv.trace import DocumentAttributes, SpanAttributes
 
 from freshspan.conventions.flattening import nest
-from freshspan.layout import ListLayout
+from freshspan.layout import Layout, ListLayout
 from freshspan.layout.attributes import METADATA_HINT
 from freshspan.layout.lists import flat, in_event
+from freshspan.layout.pieces.shapes import has_holes
 from freshspan.otlp import json_spans
 from freshspan.sources import fields, shapes
+from freshspan.sources.phoenix_gen_ai import INPUT_MESSAGES, INSTRUCTIONS, rederived
 from freshspan.spans import Origin, Span
 
-MESSAGES, INSTRUCTIONS = "gen_ai.input.messages", "gen_ai.system_instructions"
-TOOLS = "gen_ai.tool.definitions"
+_TOOLS = "gen_ai.tool.definitions"
 #: The flat lists that Phoenix derives on a span that has none, and what from.
-DERIVED = {SpanAttributes.LLM_INPUT_MESSAGES: (INSTRUCTIONS, MESSAGES), SpanAttributes.LLM_TOOLS: (TOOLS,)}
+_DERIVED = {
+    SpanAttributes.LLM_INPUT_MESSAGES: (INSTRUCTIONS, INPUT_MESSAGES),
+    SpanAttributes.LLM_TOOLS: (_TOOLS,),
+}
 
 #: Attributes of JSON text that Phoenix parses, and returns flattened.
 PARSED = (
@@ -28,7 +32,7 @@ PARSED = (
 )
 _OF_A_DOCUMENT = rf"[a-z_.]+\.[0-9]+\.{re.escape(DocumentAttributes.DOCUMENT_METADATA)}"
 _INSIDE_PARSED = re.compile(rf"({'|'.join([*map(re.escape, PARSED), _OF_A_DOCUMENT])})\.")
-_STRUCTURED = {MESSAGES, INSTRUCTIONS, TOOLS, "gen_ai.output.messages"}
+_STRUCTURED = {INPUT_MESSAGES, INSTRUCTIONS, _TOOLS, "gen_ai.output.messages"}
 #: What a dataframe's columns of attributes start with.
 COLUMN = "attributes."
 _COUNT = re.compile(
@@ -89,12 +93,13 @@ def decode_otlp_download(document: Mapping[str, Any]) -> Iterator[Span]:
 
 
 def as_sent(stored: Mapping[str, Any]) -> dict[str, Any]:
-    attributes = shapes.in_order(fields.frozen(stored))
-    lists = shapes.bounded_lists(attributes)
-    for prefix in derived_lists(lists):
+    attributes, layout = shapes.in_order(fields.frozen(stored)), shapes.sent_layout(stored)
+    for key in _derived_from_holes(stored, layout):
+        del attributes[key]
+    for prefix in _derived_lists(layout.lists):
         shapes.take_under(attributes, prefix)
 
-    structured = shapes.structured_attributes(lists)
+    structured = shapes.structured_attributes(layout.lists)
     shapes.parse_again(attributes, structured)
     for name in sorted((structured | _STRUCTURED).difference(attributes)):
         if members := shapes.take_under(attributes, name):
@@ -108,10 +113,22 @@ def as_sent(stored: Mapping[str, Any]) -> dict[str, Any]:
     return attributes
 
 
-def derived_lists(lists: Sequence[ListLayout]) -> list[str]:
+def _derived_from_holes(stored: Mapping[str, Any], layout: Layout) -> set[str]:
+    """The attributes that Phoenix made from a `gen_ai.*` text with holes. Nothing would fill theirs."""
+    with_holes = {text.attribute for text in layout.texts if text.event < 0 and has_holes(text.shape)}
+    if not any(name.startswith("gen_ai.") for name in with_holes):
+        return set()
+    if with_holes & {INPUT_MESSAGES, INSTRUCTIONS}:
+        with_holes |= {INPUT_MESSAGES, INSTRUCTIONS}
+    others = {key: value for key, value in stored.items() if key not in with_holes}
+    # A media type holds no content, and the application may have sent the same one.
+    return others.keys() - rederived(stored, others).keys() - {SpanAttributes.OUTPUT_MIME_TYPE}
+
+
+def _derived_lists(lists: Sequence[ListLayout]) -> list[str]:
     """The flat lists that a span was sent without, and that Phoenix would derive from its bounded ones."""
     bounded = {entry.attribute for entry in lists if not entry.codec.startswith(in_event.PREFIX)}
     sent = {entry.attribute for entry in lists if entry.codec == flat.CODEC and any(entry.presence[::2])}
     return [
-        prefix for prefix, origins in DERIVED.items() if prefix not in sent and bounded.intersection(origins)
+        prefix for prefix, origins in _DERIVED.items() if prefix not in sent and bounded.intersection(origins)
     ]

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from freshspan import layout
-from freshspan.layout import LayoutError, ListLayout
-from freshspan.layout.attributes import LAYOUT, LEDGER
+from freshspan.layout import Layout, LayoutError, ListLayout, layout_of
+from freshspan.layout.attributes import LAYOUT
 from freshspan.layout.lists import structured
 from freshspan.sources.fields import frozen
 
@@ -25,12 +24,12 @@ def _sortable(key: str) -> str:
     return _INDEX.sub(lambda index: index[0].zfill(9), key)
 
 
-def bounded_lists(attributes: Mapping[str, Any]) -> list[ListLayout]:
-    """What the span's layout says that it was sent with. A damaged layout is for `restore` to report."""
+def sent_layout(attributes: Mapping[str, Any]) -> Layout:
+    """What the span says that it was sent with. A damaged layout is for `restore` to report."""
     if LAYOUT in attributes:
         with suppress(LayoutError):
-            return layout.decode(attributes[LAYOUT], str(attributes.get(LEDGER))).lists
-    return []
+            return layout_of(attributes)
+    return Layout(0, False, [])
 
 
 def structured_attributes(lists: Iterable[ListLayout]) -> set[str]:
