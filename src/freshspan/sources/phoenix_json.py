@@ -14,10 +14,10 @@ from freshspan.layout.lists import flat, in_event
 from freshspan.layout.pieces.shapes import has_holes
 from freshspan.otlp import json_spans
 from freshspan.sources import fields, shapes
-from freshspan.sources.phoenix_gen_ai import INPUT_MESSAGES, INSTRUCTIONS, rederived
+from freshspan.sources.phoenix_gen_ai import INPUT_MESSAGES, INSTRUCTIONS, derived_keys
 from freshspan.spans import Origin, Span
 
-_TOOLS = "gen_ai.tool.definitions"
+_TOOLS, _OPERATION = "gen_ai.tool.definitions", "gen_ai.operation.name"
 #: The flat lists that Phoenix derives on a span that has none, and what from.
 _DERIVED = {
     SpanAttributes.LLM_INPUT_MESSAGES: (INSTRUCTIONS, INPUT_MESSAGES),
@@ -33,6 +33,7 @@ PARSED = (
 _OF_A_DOCUMENT = rf"[a-z_.]+\.[0-9]+\.{re.escape(DocumentAttributes.DOCUMENT_METADATA)}"
 _INSIDE_PARSED = re.compile(rf"({'|'.join([*map(re.escape, PARSED), _OF_A_DOCUMENT])})\.")
 _STRUCTURED = {INPUT_MESSAGES, INSTRUCTIONS, _TOOLS, "gen_ai.output.messages"}
+_INDEX = re.compile(r"\.[0-9]+\.")
 #: What a dataframe's columns of attributes start with.
 COLUMN = "attributes."
 _COUNT = re.compile(
@@ -120,9 +121,19 @@ def _derived_from_holes(stored: Mapping[str, Any], layout: Layout) -> set[str]:
         return set()
     if with_holes & {INPUT_MESSAGES, INSTRUCTIONS}:
         with_holes |= {INPUT_MESSAGES, INSTRUCTIONS}
-    others = {key: value for key, value in stored.items() if key not in with_holes}
-    # A media type holds no content, and the application may have sent the same one.
-    return others.keys() - rederived(stored, others).keys() - {SpanAttributes.OUTPUT_MIME_TYPE}
+    relevant = {
+        key: value
+        for key, value in stored.items()
+        if key in with_holes or key == _OPERATION or not key.startswith("gen_ai.")
+    }
+    # The application may have sent the very same. If so the layout names it, unless it is a media type.
+    named = [text.attribute for text in layout.texts] + [entry.attribute for entry in layout.lists]
+    sent = {*map(_list_or_key, named), SpanAttributes.OUTPUT_MIME_TYPE}
+    return {key for key in derived_keys(relevant) if _list_or_key(key) not in sent}
+
+
+def _list_or_key(key: str) -> str:
+    return _INDEX.split(key, 1)[0]
 
 
 def _derived_lists(lists: Sequence[ListLayout]) -> list[str]:
