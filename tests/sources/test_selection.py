@@ -4,6 +4,7 @@ from datetime import date, datetime, timedelta, timezone
 import pytest
 
 from freshspan.sources.selection import Selection
+from freshspan.spans import Span
 
 MARCH = 1_772_323_200 * 10**9
 HOUR = 3600 * 10**9
@@ -56,3 +57,10 @@ def test_what_is_no_time_is_refused(given):
 def test_a_range_that_holds_nothing_is_refused():
     with pytest.raises(ValueError, match="start of that day"):
         Selection.of(since="2026-03-01", until="2026-03-01")
+
+
+def test_a_session_that_mlflow_wrote_as_json():
+    spans = [
+        Span("call", 1, n, 0, 1, 2, {"mlflow.trace.session": s}) for n, s in enumerate(['"a"', '"b"'], 1)
+    ]
+    assert Selection.of(session="b").pick(spans, "here").keys == {(1, 2, 1)}

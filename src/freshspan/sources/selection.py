@@ -1,5 +1,6 @@
 """Which spans a user asked for, and which others it takes to restore them."""
 
+import json
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -126,11 +127,14 @@ class Picker:
     def result(self, where: str) -> Picked:
         """Raises `SourceError` if an id matches no span."""
         selection, picked, sessions = self._selection, Picked(), set()
+        # MLflow writes every attribute as JSON, so its sessions stand in quotes.
+        asked = {json.dumps(each, ensure_ascii=False): each for each in selection.sessions}
+        asked |= {each: each for each in selection.sessions}
         for span, group in self._candidates:
-            if selection.sessions:
-                if (session := session_of(span, self._family)) not in selection.sessions:
+            if asked:
+                if (session := session_of(span, self._family)) not in asked:
                     continue
-                sessions.add(session)
+                sessions.add(asked[session])
             picked.keys.add(key_of(span))
             picked.groups.update([group] if group else [])
             for key in map(key_of, self._family.ancestors(span)):
