@@ -193,3 +193,14 @@ def test_a_gap_whose_place_is_unknown_gets_no_numbers(show):
 def test_diff_takes_a_request_as_adding_to_the_history_that_the_provider_holds(show):
     spans = captured("openai-responses-previous-id")[0]
     assert headings(show(model_calls(spans)[1], spans, "--diff").stdout) == ["+ [1] tool", "[reply]"]
+
+
+def test_a_text_that_lacks_pieces_is_incomplete_and_gains_no_gap(show):
+    rig, documents = Rig(window="delta"), [{"text": f"Document {n}. " * 40} for n in range(3)]
+    for count in (2, 3):
+        request = {"prompt": "Sum up.", "documents": documents[:count]}
+        rig.emit({"openinference.span.kind": "LLM", "session.id": "s", "input.value": json.dumps(request)})
+    assert json.loads(show(rig.spans[1], rig.spans, "--json").stdout) == request
+    shown = show(rig.spans[1], rig.spans[1:])
+    assert shown.exit_code == 1
+    assert shown.stdout.startswith("1 message, 1 on this span, INCOMPLETE\n")

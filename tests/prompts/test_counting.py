@@ -17,11 +17,17 @@ from support.restoring import id_of, in_file, model_calls, restored, run
 from support.rig import Rig
 
 _ids = count(1)
+_KEYS = {
+    "kind": "openinference.span.kind",
+    "model": "llm.model_name",
+    "user": "user.id",
+    "session": "session.id",
+}
 QUESTION, ANSWER = [user("q")], assistant("a")
 
 
 def call(name, start, end, history=QUESTION, reply=ANSWER, *, parent=None, response_id=None, **attributes):
-    attributes = {"openinference.span.kind": "LLM"} | {k.replace("_", "."): v for k, v in attributes.items()}
+    attributes = {"openinference.span.kind": "LLM"} | {_KEYS[k]: v for k, v in attributes.items()}
     if history:
         attributes["input.value"] = json.dumps({"messages": history})
     if reply:
@@ -31,7 +37,7 @@ def call(name, start, end, history=QUESTION, reply=ANSWER, *, parent=None, respo
 
 
 def around(kind="CHAIN", parent=None):
-    return call(kind, 1, 99, None, None, parent=parent, openinference_span_kind=kind)
+    return call(kind, 1, 99, None, None, parent=parent, kind=kind)
 
 
 def counted(*spans):
@@ -73,7 +79,7 @@ def test_a_leaked_context_does_not_make_a_repeated_question_one_call():
 def test_spans_side_by_side_are_one_call():
     root = around()
     assert counted(root, call("llm", 2, 9, parent=root), call("llm", 3, 8, parent=root)) == ["llm"]
-    assert counted(call("framework", 2, 9, session_id="s"), call("client", 3, 10)) == ["framework"]
+    assert counted(call("framework", 2, 9, session="s"), call("client", 3, 10)) == ["framework"]
 
 
 @pytest.mark.parametrize(
@@ -81,8 +87,11 @@ def test_spans_side_by_side_are_one_call():
     [
         ({"reply": assistant("a")}, {"reply": assistant("b")}),
         ({"response_id": "1"}, {"response_id": "2"}),
-        ({"user_id": "ann"}, {"user_id": "bob"}),
-        ({"session_id": "1"}, {"session_id": "2"}),
+        ({"reply": calls("a")}, {"reply": calls("b")}),
+        ({"history": [calls("a"), result("a", "1")]}, {"history": [calls("a"), result("a", "2")]}),
+        ({"model": "small"}, {"model": "large"}),
+        ({"user": "ann"}, {"user": "bob"}),
+        ({"session": "1"}, {"session": "2"}),
     ],
 )
 def test_parallel_calls_with_one_prompt_are_not(differences):

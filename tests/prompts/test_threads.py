@@ -122,12 +122,13 @@ def test_with_no_session_and_an_absent_parent_only_a_ledger_connects_traces(traj
     assert (len(trajectories(stock)), len(trajectories(bounded))) == (3, 1)
 
 
-def test_another_users_call_inside_a_tool_is_no_sub_agent(trajectories):
+@pytest.mark.parametrize("key", ["user_id", "session"])
+def test_another_tenants_call_inside_a_tool_is_no_sub_agent(trajectories, key):
     rig = Rig()
     with rig.agent():
-        exchange(rig, [user("I am person 1")], assistant("a"), user_id="1")
+        exchange(rig, [user("I am person 1")], assistant("a"), **{key: "1"})
         with rig.span("tool", {"openinference.span.kind": "TOOL"}):
-            exchange(rig, [user("I am person 2")], assistant("b"), user_id="2")
+            exchange(rig, [user("I am person 2")], assistant("b"), **{key: "2"})
     assert list(map(people_in, trajectories(rig.spans))) == [["person 1"], ["person 2"]]
 
 

@@ -14,14 +14,15 @@ from freshspan.prompts.values import unquoted
 from freshspan.report.spool import open_spool
 from freshspan.spans import Span
 
-_OBJECTS_PER_COLLECTION = 200_000
+#: The index is many small objects that all stay alive. Searching them for cycles again and again would take
+#: a fifth of the time, so the collector looks at each only once.
+_GC_THRESHOLDS = (10_000, 10**9)
 
 
 @contextmanager
 def open_catalog() -> Iterator[Catalog]:
-    # The index is many small objects that all stay alive. Searching them for cycles took a fifth of the time.
     thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.set_threshold(*_GC_THRESHOLDS)
     try:
         with open_spool() as spool:
             # A prompt is read from the view alone, so the original message need not be written.

@@ -17,7 +17,7 @@ from freshspan.cli.progress import progress
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.reading import PromptReader, is_model_call
+from freshspan.prompts.reading import is_model_call, may_add_to_held
 from freshspan.prompts.wording import counted
 from freshspan.restoring import Archive, is_history_span
 from freshspan.sources import SourceError
@@ -167,14 +167,14 @@ class _Job:
             raise SourceError(f"found no model call with a recorded prompt in {self._inputs.name}{only}")
 
     def _fill(self, catalog: Catalog) -> None:
-        reader, continuing = PromptReader(), []
+        continuing: dict[int, Span] = {}
         for span in self._inputs:
-            catalog.add(span, wanted=(is_selected := self._inputs.is_selected(span)))
+            catalog.add(span, wanted=self._inputs.is_selected(span))
             # A history that the provider holds is on other spans, which a selection may leave out.
-            if self._inputs.has_selection and is_selected and is_model_call(span):
-                continuing += [span] if reader.read(span).adds_to_held else []
+            if self._inputs.has_selection and may_add_to_held(span):
+                continuing.setdefault(span.trace_id, span)
         if continuing:
-            add_surroundings(catalog, self._inputs, continuing)
+            add_surroundings(catalog, self._inputs, list(continuing.values()))
 
 
 def _no_prompt(count: int) -> str:

@@ -18,6 +18,8 @@ REQUEST_SECTIONS = ("config", "toolConfig")
 #: Where most histories are: a JSON array that is one of these attributes, or such a member of it.
 USUAL_HISTORIES = ("gen_ai.input.messages", *REQUESTS, "ai.prompt.messages", "gen_ai.request.messages")
 REQUEST_HISTORIES = ("messages", "input", "contents")
+#: Members that name a history which the provider holds.
+PREVIOUS_RESPONSE, CONVERSATION = "previous_response_id", "conversation"
 #: Strings in `input.value` that are the `repr` of a request or of its history (DSPy, LlamaIndex).
 REPR_PATHS = (("ev",), ("prompt",), ("history",), ("inputs", "history"))
 #: The last member of the path to a history that lacks the latest question (Cohere).
@@ -42,7 +44,7 @@ SETTINGS = ("llm.invocation_parameters", "langfuse.observation.model.parameters"
 FLAT_SETTINGS = "gen_ai.request"
 NO_SETTINGS = frozenset(("model", "messages", "available_tools", *REQUEST_TOOLS, *REQUEST_INSTRUCTIONS))
 #: Some instrumentors copy these from the response into the settings. They differ on every call.
-PER_CALL_SETTINGS = frozenset(("id", "created_at", "completed_at", "previous_response_id"))
+PER_CALL_SETTINGS = frozenset(("id", "created_at", "completed_at", PREVIOUS_RESPONSE))
 
 # The reply
 
@@ -110,6 +112,8 @@ STATE = (
     *("ai.prompt", "output.value", "traceloop.entity.output", "gen_ai.task.output"),
 )
 STATE_HISTORIES = ("messages", "history", "chat_history", "message_history")
+#: Pydantic AI makes up a value for this session attribute on every run, also on a sub-agent's.
+RUN_SESSION = "gen_ai.conversation.id"
 #: On a tool's span: which call it carries out.
 TOOL_CALL_IDS = ("gen_ai.tool.call.id", "tool.id", "tool_call.id", "ai.toolCall.id")
 TOOL_NAMES = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")

@@ -85,13 +85,15 @@ def read_call(stored: Span, restored: Restored, caller: Caller, reader: PromptRe
     elif stored.attributes.keys() & BOOKKEEPING == {FRESHNESS, OMITTED}:
         # The lossy window records no layout, and always cuts after the instructions.
         call.gaps = {len(leading_instructions(prompt.messages)): restored.missing}
-    elif count_of(stored.attributes.get(OMITTED)) != 0:
+    elif count_of(stored.attributes.get(OMITTED)) != 0 and not restored.with_holes:
         # A damaged span counts as missing one, even if it says that it omitted nothing.
         call.unplaced = restored.missing
     return call
 
 
 def _lacks(restored: Restored, address: Address) -> bool:
+    if any(f"{name}.".startswith(f"{address.attribute}.") for name in restored.with_holes):
+        return True
     if state := restored.lists.get(address):
         return bool(state.gaps)
     # With no layout to go by, the count of what is missing holds for the flat list only.

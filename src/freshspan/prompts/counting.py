@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from freshspan.prompts.calls import Call
+from freshspan.prompts.expiring import Expiring
+from freshspan.prompts.model import text_of
 from freshspan.prompts.tree import Tenant
 from freshspan.prompts.values import first, parsed
 from freshspan.spans.ancestry import SpanKey, key_of
@@ -27,7 +29,7 @@ def each_once(
     for key, around in outer.items():
         inner.setdefault(around, []).append(key)
     counts: dict[SpanKey, bool] = {}
-    running: dict[int, list[_Sketch]] = {}
+    running = Expiring[list[_Sketch]]()
     for key in keys:
         if key not in counts and (key in inner or key in outer):
             counts |= _judge_nested(key, outer, inner, read)
@@ -54,6 +56,9 @@ class _Sketch(Struct, gc=False):
     answer: int
     length: int
     response_id: str
+    model: str
+    #: What two records of one call agree on, where both have it.
+    facts: tuple[object, ...]
     #: Of two records of one call, the one that tells more is kept.
     merit: tuple[bool, ...]
     #: The names of the spans that have recorded this call.
@@ -62,16 +67,23 @@ class _Sketch(Struct, gc=False):
     @classmethod
     def of(cls, call: Call) -> "_Sketch":
         span, prompt, reply = call.span, call.prompt, call.prompt.reply
-        last = prompt.messages[-1] if prompt.messages else None
+        last, tenant = call.dialogue[-1] if prompt.messages else None, call.caller.tenant
+        said = last and (
+            last.role,
+            text_of(last.tool_results[0].parts if last.role == "tool" else last.parts),
+        )
+        call_id = reply.tool_calls[0].id if reply and reply.tool_calls else None
         return cls(
             key_of(span),
             span.parent_id,
             span.end_time,
-            call.caller.tenant,
-            0 if call.is_hidden else hash((last.role, last.text) if last else call.problem),
+            tenant,
+            0 if call.is_hidden else hash(said or call.problem),
             hash((reply.text, *[each.name for each in reply.tool_calls])) if reply else 0,
             len(prompt.messages),
             prompt.response_id,
+            prompt.model.rpartition("/")[2],
+            (tenant.user, tenant.session, prompt.response_id, call_id, prompt.tokens.completion),
             (not call.problem, prompt.address is not None, reply is not None),
             (span.name,),
         )
@@ -106,24 +118,26 @@ def _distinct(outer: _Sketch, inner: list[_Sketch]) -> list[_Sketch]:
     return shown if len(shown) > 1 else [max(outer, shown[0], key=lambda each: each.merit)]
 
 
-def _repeats_running(call: _Sketch, running: dict[int, list[_Sketch]]) -> bool:
+def _repeats_running(call: _Sketch, running: Expiring[list[_Sketch]]) -> bool:
     if not call.question and not call.response_id:
         return False
     sign = hash((call.question or call.response_id, call.answer))
-    alike = [each for each in running.get(sign, ()) if each.end_time > call.key[2]]
+    alike = running.get(sign, call.key[2], call.end_time, list)
     for earlier in alike:
-        if _is_twin(earlier, call):
+        if earlier.end_time > call.key[2] and _is_twin(earlier, call):
             earlier.names += call.names
             return True
-    running[sign] = [*alike[1 - _TRIED :], call]
+    alike[:] = [*alike[1 - _TRIED :], call]
     return False
 
 
 def _is_twin(earlier: _Sketch, later: _Sketch) -> bool:
     """Parallel calls, such as votes, may be alike too. But one instrumentor names all its spans alike."""
     ours, theirs = earlier.tenant, later.tenant
-    facts = (ours.user, theirs.user), (ours.session, theirs.session), (earlier.response_id, later.response_id)
-    if any(a and b and a != b for a, b in facts):
+    if any(a and b and a != b for a, b in zip(earlier.facts, later.facts, strict=True)):
+        return False
+    # One may name the model that was asked for, and the other its dated version.
+    if not (earlier.model.startswith(later.model) or later.model.startswith(earlier.model)):
         return False
     if ours.resource != theirs.resource and bool(ours.session) == bool(theirs.session):
         return False

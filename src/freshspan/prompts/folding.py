@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import takewhile
 
+from freshspan.conventions.calls import RUN_SESSION
 from freshspan.prompts.calls import Call
 from freshspan.prompts.dialogue import OpenCalls
 from freshspan.prompts.model import Message, Text
@@ -59,9 +60,11 @@ def _join_compacted(trajectories: dict[Thread, Trajectory]) -> set[Trajectory]:
 
 
 def _can_host(host: Caller, guest: Caller) -> bool:
-    """One trace may serve several people. A sub-agent may have a session of its own, but no other user."""
-    is_other_user = host.tenant.user and guest.tenant.user and host.tenant.user != guest.tenant.user
-    return host.delegator != guest.delegator and not is_other_user
+    """One trace may serve several tenants, whose calls must not end up in one trajectory."""
+    tenant = guest.tenant
+    if guest.session_key == RUN_SESSION:
+        tenant = tenant._replace(session=host.tenant.session)
+    return host.tenant == tenant and host.delegator != guest.delegator
 
 
 def _open(call: Call, ids: Counter[str]) -> Trajectory:
@@ -78,9 +81,8 @@ def _open(call: Call, ids: Counter[str]) -> Trajectory:
 def _delegating_call(host: Entry, tree: Tree, caller: Caller) -> int | None:
     """The index of the tool call that the delegating span carries out."""
     open_calls, index = OpenCalls(host.message.tool_calls), None
-    for delegator in dict.fromkeys(
-        [*(each.caller.delegator for _, each in host.delegated), caller.delegator]
-    ):
+    delegators = [*(each.caller.delegator for _, each in host.delegated), caller.delegator]
+    for delegator in dict.fromkeys(delegators):
         call_id, name = tree.tool_calls.get(delegator, ("", "")) if delegator else ("", "")
         index = open_calls.answer(call_id, name) if name else None
         if delegator == caller.delegator:

@@ -4,6 +4,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple, cast
 
@@ -24,7 +25,7 @@ from freshspan.prompts.values import first, items, parsed
 from freshspan.spans import Span
 
 #: The memory for messages that were read, and what one takes: per byte on the span, and besides.
-_MAX_BYTES, _PER_BYTE, _PER_MESSAGE = 64_000_000, 3, 1200
+_MAX_BYTES, _PER_BYTE, _PER_MESSAGE = 40_000_000, 3, 1200
 #: For how many groups of spans the latest histories are remembered, and how many for each.
 _MAX_GROUPS, _PER_GROUP = 256, 4
 _HISTORIES = frozenset([ListKind.HISTORY])
@@ -68,10 +69,7 @@ class Histories:
         forms = [form for form in split.histories if not (lacks and lacks(form.address))] or split.histories
         tried: list[tuple[int, SpanList, list[Message]]] = []
         for form in sorted(forms, key=_merit, reverse=True):
-            digests, sizes = form.outline.keys, form.outline.sizes
-            messages, blanks = self._each_once(
-                form.address, digests, lambda at: (_value(form, at), sizes[at])
-            )  # noqa: B023
+            messages, blanks = self._each_once(form.address, form.outline.keys, partial(_item, form))
             tried.append((blanks, form, messages))
             if not blanks or (
                 len(tried) == 1 and form.address.codec != flat.CODEC and 2 * blanks < len(form)
@@ -88,6 +86,7 @@ class Histories:
         attribute = next(filter(attributes.__contains__, keys.USUAL_HISTORIES), "")
         if not isinstance(text := attributes.get(attribute), str):
             return None
+        request: Any
         texts, path = _split(text), cast(tuple[str | int, ...], ())
         if isinstance(texts, dict):
             if not (name := next(filter(texts.__contains__, keys.REQUEST_HISTORIES), None)):
@@ -96,10 +95,10 @@ class Histories:
             texts, path = _split(texts[name]), (name,)
         else:
             request = None if attribute in keys.REQUESTS else parsed(first(attributes, *keys.REQUESTS))
-        if isinstance(texts, list) and len(texts) == 1 and memoryview(texts[0])[:1] == b"[":
+        if isinstance(texts, list) and len(texts) == 1 and _opens(texts[0], "["):
             # LangChain sends a batch of one history.
             texts, path = _split(texts[0]), (*path, 0)
-        if not isinstance(texts, list) or not texts or memoryview(texts[0])[:1] != b"{":
+        if not isinstance(texts, list) or not texts or not _opens(texts[0], "{"):
             return None
         address = Address(json_text.CODEC, attribute, path)
         digests = list(map(xxh3_64_intdigest, texts, repeat(_SEED)))
@@ -183,20 +182,24 @@ def _is_blank(message: Message) -> bool:
 
 
 def _merit(form: SpanList) -> tuple[bool, ...]:
-    letters, (codec, attribute, path) = form.outline.roles, form.address
+    letters, (codec, _, path) = form.outline.roles, form.address
     return (
         2 * letters.count(roles.OPAQUE) < len(letters),
         path[-1:] != (keys.WITHOUT_QUESTION,),
-        attribute not in keys.RESPONSES,
         # A `repr` leaves out what cannot be written as text, such as an image.
-        not isinstance(_value(form, 0), str),
+        not isinstance(_item(form, 0)[0], str),
         codec != flat.CODEC,
     )
 
 
-def _value(form: SpanList, position: int) -> Any:
+def _opens(text: Raw, bracket: str) -> bool:
+    return memoryview(text)[0] == ord(bracket)
+
+
+def _item(form: SpanList, position: int) -> tuple[Any, int]:
+    """Its value and its size."""
     try:
-        return form.value(position)
+        return form.value(position), form.outline.sizes[position]
     except ValueError:
         # A number of more digits than Python converts.
-        return form.item(position)
+        return form.item(position), form.outline.sizes[position]

@@ -37,6 +37,12 @@ def read_prompt(span: ReadableSpan | Span) -> Prompt:
     return PromptReader().read(view(span))
 
 
+def may_add_to_held(span: Span) -> bool:
+    """A quick look at a span, which may be bounded, for what `Prompt.adds_to_held` would say."""
+    texts = [str(span.attributes.get(key, "")) for key in (*keys.REQUESTS, *keys.SETTINGS)]
+    return any(keys.PREVIOUS_RESPONSE in text or f'"{keys.CONVERSATION}"' in text for text in texts)
+
+
 class PromptReader:
     """Reads many spans. A message or a list of tools that it has read lately is not read again."""
 
@@ -57,8 +63,8 @@ class PromptReader:
         settings = parsed(first(attributes, *keys.SETTINGS))
         response = parsed(first(attributes, *keys.RESPONSES))
         tools = _take_tools(messages, address) or _tool_entries(attributes, request, settings)
-        conversation = first(request, "conversation") or first(settings, "conversation")
-        continued = first(request, "previous_response_id") or first(settings, "previous_response_id")
+        conversation = first(request, keys.CONVERSATION) or first(settings, keys.CONVERSATION)
+        continued = first(request, keys.PREVIOUS_RESPONSE) or first(settings, keys.PREVIOUS_RESPONSE)
         return Prompt(
             messages=tuple(messages),
             instructions=_instructions(attributes, request, address, messages),

@@ -33,6 +33,8 @@ class Caller(NamedTuple):
     #: The nearest agent span, and its name.
     agent: SpanKey | None
     agent_name: str | None
+    #: The attribute that named the tenant's session.
+    session_key: str | None
 
 
 class Tree:
@@ -71,7 +73,7 @@ class Tree:
         ]
         trace_id = None if session or lineage.is_whole else span.trace_id
         tenant = Tenant(resource[bool(session)], user, session, trace_id)
-        return Caller(tenant, self._delegator(ancestors), *_nearest_agent(ancestors))
+        return Caller(tenant, self._delegator(ancestors), *_nearest_agent(ancestors), facts.session_key)
 
     def _delegator(self, ancestors: list[Relative]) -> SpanKey | None:
         agent = None
@@ -91,9 +93,8 @@ class Tree:
 def resource_names(origin: Origin) -> tuple[str, str]:
     """A resource as text: all of it, and without the attributes that name an instance."""
     pairs = sorted(origin.resource.items())
-    return intern(repr(pairs)), intern(
-        repr([pair for pair in pairs if not pair[0].startswith(INSTANCE_KEYS)])
-    )
+    shared = [(key, value) for key, value in pairs if not key.startswith(INSTANCE_KEYS)]
+    return intern(repr(pairs)), intern(repr(shared))
 
 
 def _nearest_agent(ancestors: list[Relative]) -> tuple[SpanKey | None, str | None]:
