@@ -88,6 +88,11 @@ def test_json_and_protobuf_keep_every_field(name):
     assert to_json(request_of(decode_request(document))) == document
 
 
+def test_an_empty_resource_and_scope_are_kept():
+    document = {"resourceSpans": [{"resource": {}, "scopeSpans": [{"scope": {}, "spans": [IDS]}]}]}
+    assert as_json(decode_request(document)) == document
+
+
 def test_a_resources_entities_are_kept():
     if "entity_refs" not in message().resource_spans[0].resource.DESCRIPTOR.fields_by_name:
         pytest.skip("this opentelemetry-proto predates entities")

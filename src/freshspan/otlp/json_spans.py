@@ -56,10 +56,11 @@ def decode_request(request: Mapping[str, Any]) -> Iterator[Span]:
 
 
 def _member(document: Mapping[str, Any], names: Sequence[str]) -> Any:
+    """The first that is not empty, else the one with today's name."""
     for name in names:
         if value := document.get(name):
             return value
-    return None
+    return document.get(names[0])
 
 
 @lru_cache(1024)
