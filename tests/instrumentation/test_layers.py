@@ -125,6 +125,19 @@ def test_one_processor_follows_the_agents_of_two_providers():
     assert freshness(exporter) == "fssfs" * 2
 
 
+def test_each_of_several_pipelines_knows_the_agents_and_the_marks():
+    exporters, provider = [InMemorySpanExporter() for _ in range(3)], TracerProvider(shutdown_on_exit=False)
+    for exporter in exporters:
+        provider.add_span_processor(FreshnessSpanProcessor(exporter))
+    talk_as_two_agents(provider)
+    with provider.get_tracer("app").start_as_current_span("agent", attributes=AGENT) as agent:
+        talk(provider, 1, 2)
+        agent.add_event("compaction")
+        talk(provider, 3)
+    provider.force_flush()
+    assert list(map(freshness, exporters)) == ["fssfs" + "fsf"] * 3
+
+
 ROUTES = {}
 
 

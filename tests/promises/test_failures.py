@@ -122,7 +122,7 @@ def test_a_span_that_is_recorded_but_not_sampled_is_never_referred_to():
 @pytest.mark.parametrize(
     "broken",
     [
-        "sdk.scopes.Scopes.start",
+        "sdk.scopes.start",
         "sdk.scopes.Scope.end",
         "engine.places.Places.place",
         "engine.store.Store.admit",

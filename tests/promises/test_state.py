@@ -10,6 +10,7 @@ from opentelemetry.context import Context
 
 import freshspan
 from freshspan.engine.marks import MarkTable
+from freshspan.sdk import scopes
 from support.chat import dialogue, llm_attributes, tool
 from support.stage import AGENT, Stage
 
@@ -159,12 +160,12 @@ def test_spans_that_never_end_are_not_kept_alive():
     agent = stage.tracer.start_span("agent", attributes=AGENT)
     child = stage.tracer.start_span("step", under(agent))
     assert [stage.call(dialogue(turn), under(child)) for turn in (1, 2)] == ["fresh", "stale"]
-    watched = [weakref.ref(agent), weakref.ref(child)]
+    watched, contexts = [weakref.ref(agent), weakref.ref(child)], [agent.context, child.context]
     del agent, child
     gc.collect()
     stage.flush()
     assert [each() for each in watched] == [None, None]
-    assert (len(stage.pipeline.tracker.scopes), len(stage.pipeline.engine.store)) == (0, 0)
+    assert (list(map(scopes.find, contexts)), len(stage.pipeline.engine.store)) == ([None, None], 0)
 
 
 def test_the_session_of_an_abandoned_parent_still_keeps_its_calls_apart():
@@ -199,4 +200,4 @@ def test_an_endless_chain_of_spans_takes_bounded_memory_and_keeps_its_session():
         span, earlier = stage.tracer.start_span("tick", under(span)), span
         earlier.end()
     assert stage.call(dialogue(2), under(span)) == "stale"
-    assert len(reachable(stage.pipeline.tracker)) < 3000
+    assert len(reachable(scopes.find(span.context))) < 3000

@@ -80,7 +80,7 @@ class Attributes(BoundedAttributes):
             keys = list(held)
         excess = []
         for key in keys:
-            if key not in held:
+            if not (isinstance(key, str) and key in held):
                 continue
             if not key.startswith(_MESSAGE_PREFIXES):
                 oldest, dropped = next(iter(counted._dict), key), counted.dropped

@@ -5,6 +5,7 @@ told of events, and layers in front of a processor may delay spans or replace th
 methods of the SDK's `Span` are wrapped, and a span whose provider has freshspan reports to a `Listener`.
 """
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, wraps
 from operator import length_hint
@@ -15,10 +16,11 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import Event, ReadableSpan, Span, SpanProcessor
 
 from freshspan.engine.problems import Problems
+from freshspan.sdk import tracker
 from freshspan.sdk.limits import SDK_LIMIT, Exemption
 from freshspan.sdk.parts import parts_behind
 from freshspan.sdk.pipeline import Pipeline
-from freshspan.sdk.tracker import Tracker, is_notable
+from freshspan.sdk.tracker import Tracker
 
 #: Given a provider's root processor and all that is behind it, the pipelines that `instrument` adds.
 Instrumenter = Callable[[SpanProcessor, list[object]], Iterable[Pipeline]]
@@ -27,18 +29,17 @@ Method = Callable[..., None]
 _instrumenter: Instrumenter | None = None
 #: Rises whenever the pipelines of any provider may have changed.
 _version = 0
-_problems = Problems()
 
 
 class Listener:
     """Stands between a provider's spans and its root processor, which calls those that were added."""
 
     def __init__(self, root: SpanProcessor) -> None:
-        self.root = root
+        self.root, self.problems = root, Problems()
         self.trackers: tuple[Tracker, ...] = ()
         self.exemption: Exemption | None = None
         #: Parts that spans have reached, which `parts_behind` may be unable to find.
-        self.adopted: tuple[object, ...] = ()
+        self.adopted: tuple[weakref.ref[Any], ...] = ()
         #: What the trackers were found from.
         self.added: object = ()
         self.version = -1
@@ -48,26 +49,24 @@ class Listener:
                 setattr(self, name, getattr(root, name))
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        for tracker in self.trackers:
-            tracker.on_start(span)
+        tracker.on_start(span, self.problems)
         self.root.on_start(span, parent_context=parent_context)
 
     def on_end(self, span: ReadableSpan) -> None:
-        for tracker in self.trackers:
-            tracker.on_end(span)
+        tracker.on_end(span, self.trackers, self.problems)
         self.root.on_end(span)
 
     def find_pipelines(self) -> None:
         # Set first, since a warning may be logged below, and a log handler may start a span.
         self.added, self.version = vars(self.root).get("_span_processors"), _version
         try:
-            parts = parts_behind((self.root, *self.adopted))
+            parts = parts_behind((self.root, *(part() for part in self.adopted)))
             pipelines = [part for part in parts if type(part) is Pipeline and part.has_processor]
             pipelines += _instrumenter(self.root, parts) if _instrumenter else ()
             self.exemption = Exemption() if any(each.options.lift_limits for each in pipelines) else None
             self.trackers = tuple(dict.fromkeys(each.tracker for each in pipelines))
         except Exception as error:
-            _problems.unexpected("a provider's spans are not followed", error)
+            self.problems.unexpected("a provider's spans are not followed", error)
 
 
 def listener_of(root: Any) -> Listener | None:
@@ -84,15 +83,13 @@ def adopt(span: Any, part: object) -> None:
     """Note that a starting span has reached a pipeline or a stock processor, by whatever way."""
     current = getattr(span, "_span_processor", None)
     listener = current if type(current) is Listener else listener_of(current)
-    if listener is None or part in listener.adopted:
+    if listener is None or weakref.ref(part) in listener.adopted:
         return
-    known = listener.trackers
-    listener.adopted += (part,)
+    listener.adopted = (*(each for each in listener.adopted if each() is not None), weakref.ref(part))
     listener.find_pipelines()
-    for tracker in listener.trackers:
-        if tracker not in known:
-            span._span_processor = listener
-            tracker.on_start(span)
+    if listener.trackers and current is not listener:
+        span._span_processor = listener
+        tracker.on_start(span, listener.problems)
 
 
 def set_instrumenter(instrumenter: Instrumenter | None) -> None:
@@ -153,12 +150,11 @@ def _exempt_attributes(span: Any) -> None:
 def _wrap_add_event(sdk_add_event: Method) -> Method:
     def add_event(span: Any, event: Event) -> None:
         listener = span._span_processor
-        if type(listener) is Listener and is_notable(event) and span.is_recording():
+        if type(listener) is Listener and tracker.is_notable(event) and span.is_recording():
             if exemption := listener.exemption:
                 with span._lock:
                     exemption.before_event(span, event)
-            for tracker in listener.trackers:
-                tracker.on_notable_event(span, event)
+            tracker.on_notable_event(span, event, listener.trackers, listener.problems)
         sdk_add_event(span, event)
 
     return add_event

@@ -19,6 +19,9 @@ from freshspan.sdk import private
 from freshspan.spans.ancestry import MAX_DEPTH, Lineage, tenant_of
 
 _next_serial: Callable[[], int] = count().__next__
+#: By the identity of the span's context, because programs that seed `random` repeat ids, and by ids for a
+#: parent whose context was rebuilt.
+_scopes: "dict[Hashable, Scope]" = {}
 
 
 class Scope(Struct, eq=False):
@@ -42,8 +45,8 @@ class Scope(Struct, eq=False):
     #: Whether it has a mark or a GenAI event, and the times of the marks on it.
     has_notable_event: bool = False
     marks: Times = ()
-    #: For an agent that has ledgers, what releases them if its end is never exported.
-    on_collected: Any = None
+    #: For an agent, what releases its ledgers in each pipeline if its end is never exported.
+    releases: dict[int, Any] | None = None
 
     def read_facts(self) -> Facts:
         if not (self.ended and self.facts) and (span := self.span()) is not None:
@@ -77,52 +80,44 @@ class Scope(Struct, eq=False):
 
 
 class _Entry(weakref.ref[ReadableSpan]):
-    """A weak reference that knows its two keys in `Scopes`."""
+    """A weak reference that knows its two keys in `_scopes`."""
 
     __slots__ = ("identity", "ids")
     identity: int
     ids: Hashable
 
 
-class Scopes:
-    def __init__(self) -> None:
-        # By the identity of the span's context, because programs that seed `random` repeat ids, and by
-        # ids for a parent whose context was rebuilt.
-        self._scopes: dict[Hashable, Scope] = {}
-        self._on_collected = self._forget
+def start(span: Any) -> Scope:
+    """Note one of the SDK's spans under its parent. It is forgotten when the span object is."""
+    entry, context, above = _Entry(span, _forget), span._context, span._parent
+    entry.identity = identity = id(context)
+    # The trace id and the span id, which are far quicker to read so than by name.
+    entry.ids = ids = context[:2]
+    if above and (parent := find(above)):
+        if parent.facts is None:
+            # In case it is abandoned before this span ends.
+            parent.read_facts()
+        if parent.depth == MAX_DEPTH:
+            parent = _summary_of(parent, entry)
+        scope = Scope(entry, _next_serial(), parent, parent.depth + 1)
+        if parent.unfinished:
+            parent.unfinished += 1
+            scope.waiting = parent
+    else:
+        scope = Scope(entry, _next_serial())
+        scope.is_orphan = bool(above) and not above.is_remote
+    _scopes[identity] = _scopes[ids] = scope
+    return scope
 
-    def __len__(self) -> int:
-        return len(set(map(id, list(self._scopes.values()))))
 
-    def start(self, span: Any) -> Scope:
-        """Note one of the SDK's spans under its parent. It is forgotten when the span object is."""
-        entry, context, above = _Entry(span, self._on_collected), span._context, span._parent
-        entry.identity = identity = id(context)
-        # The trace id and the span id, which are far quicker to read so than by name.
-        entry.ids = ids = context[:2]
-        if above and (parent := self.find(above)):
-            if parent.facts is None:
-                # In case it is abandoned before this span ends.
-                parent.read_facts()
-            if parent.depth == MAX_DEPTH:
-                parent = _summary_of(parent, entry)
-            scope = Scope(entry, _next_serial(), parent, parent.depth + 1)
-            if parent.unfinished:
-                parent.unfinished += 1
-                scope.waiting = parent
-        else:
-            scope = Scope(entry, _next_serial())
-            scope.is_orphan = bool(above) and not above.is_remote
-        self._scopes[identity] = self._scopes[ids] = scope
-        return scope
+def find(context: SpanContext) -> Scope | None:
+    return _scopes.get(id(context)) or _scopes.get(context[:2])
 
-    def find(self, context: SpanContext) -> Scope | None:
-        return self._scopes.get(id(context)) or self._scopes.get(context[:2])
 
-    def _forget(self, entry: _Entry) -> None:
-        scopes = self._scopes
-        if scopes.pop(entry.identity, None) is scopes.get(entry.ids):
-            scopes.pop(entry.ids, None)
+def _forget(entry: _Entry, scopes: dict[Hashable, Scope] = _scopes) -> None:
+    # `scopes` is bound here, since spans are also collected while the interpreter clears this module.
+    if scopes.pop(entry.identity, None) is scopes.get(entry.ids):
+        scopes.pop(entry.ids, None)
 
 
 def _summary_of(parent: Scope, child: _Entry) -> Scope:

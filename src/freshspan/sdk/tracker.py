@@ -1,6 +1,7 @@
-"""What the application's threads do: follow spans and marks, and leave a note on the spans that matter.
+"""Follow spans and marks on the application's threads, and leave a note on the spans that matter.
 
-Nothing here lets an exception reach the application.
+Spans are followed once, however many pipelines export them. Nothing here lets an exception reach the
+application.
 """
 
 import weakref
@@ -18,12 +19,15 @@ from freshspan.conventions.kinds import facts_of, is_genai
 from freshspan.engine import Engine
 from freshspan.engine.marks import merged
 from freshspan.engine.places import Place, is_mark
-from freshspan.sdk.scopes import Scope, Scopes
+from freshspan.engine.problems import Problems
+from freshspan.sdk import scopes
+from freshspan.sdk.scopes import Scope
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Lineage, tenant_of
 
-_UNPLACED = "a span's place among its ancestors is unknown"
+_NOTE = "_freshspan"
+_UNPLACED, _UNMARKED = "a span's place among its ancestors is unknown", "a compaction mark was lost"
 
 #: Keys that were seen on spans that are not GenAI. Looking them up is ten times quicker than judging them.
 _ordinary_keys: set[str] = set()
@@ -33,6 +37,8 @@ _MAX_ORDINARY_KEYS = 2000
 class _Note(Struct):
     """What is known of a span as it ends. It travels on the span's context, which copies of a span share."""
 
+    #: Those that have yet to take it.
+    trackers: tuple["Tracker", ...]
     scope: Scope
     ended_span: weakref.ref[ReadableSpan]
     #: None for a span that cannot be bounded.
@@ -67,63 +73,27 @@ class Notes(Struct):
 
 
 class Tracker:
+    """Passes marks and notes on to one engine."""
+
     def __init__(self, engine: Engine) -> None:
-        self.scopes, self._places, self._problems = Scopes(), engine.places, engine.problems
-        self._note_key = f"_freshspan_{id(self)}"
+        self.places, self._problems = engine.places, engine.problems
         #: Agents that were never exported: they did not end, or fell out of a full queue.
         self._lost_agents: deque[int] = deque()
-
-    def on_start(self, span: ReadableSpan) -> None:
-        try:
-            self.scopes.start(span)
-        except Exception as error:
-            self._problems.unexpected(_UNPLACED, error)
-
-    def on_end(self, span: Any) -> None:
-        try:
-            if (scope := self.scopes.find(span._context)) is None or scope.ended:
-                return
-            lineage, attributes = None, getattr(span._attributes, "_dict", span._attributes)
-            if scope.has_notable_event or not (
-                _ordinary_keys.issuperset(attributes) or _is_ordinary(attributes)
-            ):
-                lineage = scope.lineage()
-            elif scope.facts:
-                scope.read_facts()
-            finished = scope.end()
-            if scope.marks:
-                # Only now may it be known whose they are.
-                self._apply_marks(scope, span)
-            if lineage or finished:
-                vars(span.context)[self._note_key] = _Note(scope, weakref.ref(span), lineage, finished)
-        except Exception as error:
-            self._problems.unexpected(_UNPLACED, error)
-
-    def on_notable_event(self, span: ReadableSpan, event: Event) -> None:
-        try:
-            if scope := self.scopes.find(span.context):
-                scope.has_notable_event = True
-            if not is_mark(event.name):
-                return
-            if (session := (event.attributes or {}).get(SpanAttributes.SESSION_ID)) is not None:
-                self._places.mark_session(session, event.timestamp)
-            elif scope:
-                scope.marks = merged(scope.marks, (event.timestamp,))
-                self._apply_marks(scope, span)
-        except Exception as error:
-            self._problems.unexpected("a compaction mark was lost", error)
 
     def mark(self, current: object, session: object, ambient_session: object, time: int) -> None:
         """Mark `session`, or else the owner of the current span, which may be absent, unsampled or over."""
         try:
             if session is None and isinstance(current, ReadableSpan):
-                scope = self.scopes.find(current.context) or self.scopes.start(current)
+                scope = scopes.find(current.context) or scopes.start(current)
                 scope.marks = merged(scope.marks, (time,))
-                if not self._apply_marks(scope, current).is_root:
+                if not self.apply_marks(scope, current).is_root:
                     return
-            self._places.mark_session(ambient_session if session is None else session, time)
+            self.places.mark_session(ambient_session if session is None else session, time)
         except Exception as error:
-            self._problems.unexpected("a compaction mark was lost", error)
+            self._problems.unexpected(_UNMARKED, error)
+
+    def apply_marks(self, scope: Scope, span: ReadableSpan) -> Place:
+        return self.places.mark_span(view(span), scope.lineage(), scope.marks)
 
     def take_notes(self, spans: Sequence[Span]) -> Notes:
         notes = Notes()
@@ -131,30 +101,84 @@ class Tracker:
             while self._lost_agents:
                 notes.finished_agents.add(self._lost_agents.popleft())
         for span in spans:
-            note = getattr(span.original.context, "__dict__", {}).pop(self._note_key, None)
-            notes.lineages.append(note.lineage if note else None)
+            note = self._take_note(span)
+            lineage = _as_exported(note.lineage, note.scope, span) if note and note.lineage else None
+            notes.lineages.append(lineage)
             if not note:
                 continue
-            if lineage := note.lineage:
-                if _take_in_changes(lineage, note.scope, span) or note.ended_span() is not span.original:
-                    notes.rewritten.add(span.span_id)
-                if agent := _nearest_agent(note.scope, lineage):
-                    # A call may begin after its agent has ended.
-                    notes.finished_agents.discard(agent.serial)
-                    agent.on_collected = agent.on_collected or _Release(self._lost_agents, agent.serial)
+            if lineage is not note.lineage or note.ended_span() is not span.original:
+                notes.rewritten.add(span.span_id)
+            if lineage and (agent := _nearest_agent(note.scope, lineage)):
+                # A call may begin after its agent has ended.
+                notes.finished_agents.discard(agent.serial)
+                releases = agent.releases = agent.releases or {}
+                if id(self) not in releases:
+                    releases[id(self)] = _Release(self._lost_agents, agent.serial)
             for agent in note.finished_agents:
                 notes.finished_agents.add(agent.serial)
-                if release := agent.on_collected:
-                    release.queue = agent.on_collected = None
+                if agent.releases and (release := agent.releases.pop(id(self), None)):
+                    release.queue = None
         return notes
 
-    def _apply_marks(self, scope: Scope, span: ReadableSpan) -> Place:
-        return self._places.mark_span(view(span), scope.lineage(), scope.marks)
+    def _take_note(self, span: Span) -> _Note | None:
+        held = getattr(span.original.context, "__dict__", {})
+        note = held.get(_NOTE)
+        if type(note) is not _Note or self not in note.trackers:
+            return None
+        if len(note.trackers) == 1:
+            held.pop(_NOTE, None)
+        else:
+            note.trackers = tuple(other for other in note.trackers if other is not self)
+        return note
+
+
+def on_start(span: ReadableSpan, problems: Problems) -> None:
+    try:
+        scopes.start(span)
+    except Exception as error:
+        problems.unexpected(_UNPLACED, error)
+
+
+def on_end(span: Any, trackers: tuple[Tracker, ...], problems: Problems) -> None:
+    try:
+        if (scope := scopes.find(span._context)) is None or scope.ended:
+            return
+        lineage, attributes = None, getattr(span._attributes, "_dict", span._attributes)
+        if scope.has_notable_event or not (_ordinary_keys.issuperset(attributes) or _is_ordinary(attributes)):
+            lineage = scope.lineage()
+        elif scope.facts:
+            scope.read_facts()
+        finished = scope.end()
+        if scope.marks:
+            # Only now may it be known whose they are.
+            for tracker in trackers:
+                tracker.apply_marks(scope, span)
+        if lineage or finished:
+            vars(span._context)[_NOTE] = _Note(trackers, scope, weakref.ref(span), lineage, finished)
+    except Exception as error:
+        problems.unexpected(_UNPLACED, error)
 
 
 def is_notable(event: Event) -> bool:
     name = str(event.name)
     return name.startswith("gen_ai.") or is_mark(name)
+
+
+def on_notable_event(span: Any, event: Event, trackers: tuple[Tracker, ...], problems: Problems) -> None:
+    try:
+        if scope := scopes.find(span.context):
+            scope.has_notable_event = True
+        if not is_mark(event.name):
+            return
+        if (session := (event.attributes or {}).get(SpanAttributes.SESSION_ID)) is not None:
+            for tracker in trackers:
+                tracker.places.mark_session(session, event.timestamp)
+        elif scope:
+            scope.marks = merged(scope.marks, (event.timestamp,))
+            for tracker in trackers:
+                tracker.apply_marks(scope, span)
+    except Exception as error:
+        problems.unexpected(_UNMARKED, error)
 
 
 def _is_ordinary(attributes: Mapping[str, Any]) -> bool:
@@ -174,10 +198,10 @@ def _nearest_agent(scope: Scope, lineage: Lineage) -> Scope | None:
     return None
 
 
-def _take_in_changes(lineage: Lineage, scope: Scope, span: Span) -> bool:
-    """Go by the span as it is exported. But a session or user that was masked still keeps tenants apart."""
+def _as_exported(lineage: Lineage, scope: Scope, span: Span) -> Lineage:
+    """Go by the span as it is now. But a session or user that was masked still keeps tenants apart."""
     then, now = lineage.facts[0], facts_of(scope.name, span.attributes)
     if now == then:
-        return False
-    lineage.facts[0] = replace(tenant_of((then, now)), kind=now.kind, agent=now.agent)
-    return True
+        return lineage
+    own = replace(tenant_of((then, now)), kind=now.kind, agent=now.agent)
+    return replace(lineage, facts=[own, *lineage.facts[1:]])
