@@ -149,10 +149,10 @@ def test_each_form_of_history(backend, name):
     if form.is_structured and not sdk_keeps_structured_values():
         pytest.skip("this SDK drops structured values")
     for turn in range(1, 5):
-        attributes, events = form.write(dialogue(turn, padding=40))
+        attributes, events = form.write(dialogue(turn, padding=200))
         rig.emit({**attributes, "session.id": "s"}, events)
     backend.send(rig.spans)
-    assert rig.freshness == "Fsss"
+    assert wire_bytes(rig.spans[-1:]) < wire_bytes(rig.stock.delivered[-1:])
     fetched = backend.source.fetch()
     assert [form.read(span) for span in fetched] == [form.read(span) for span in rig.stock.delivered]
 
