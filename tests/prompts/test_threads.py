@@ -79,6 +79,25 @@ def test_an_opening_goes_to_the_chat_in_its_own_trace(trajectories):
     ] * 20
 
 
+@pytest.mark.parametrize("lost", [0, 5])
+def test_strangers_who_differ_only_in_their_instructions_stay_apart(trajectories, lost):
+    rig = Rig()
+    chats = [
+        exchange(rig, [system(f"This is person {n}"), user("hi")], assistant("hello")) for n in range(20)
+    ]
+    for chat in chats:
+        exchange(rig, [*chat, user("thanks")], assistant("bye"))
+    found = trajectories(rig.stock.delivered[lost:])
+    assert sorted(map(people_in, found)) == sorted([f"person {n}"] for n in range(20))
+
+
+def test_an_anonymous_chat_may_change_its_instructions(trajectories):
+    rig = Rig()
+    for turn in range(1, 5):
+        exchange(rig, [system(f"It is {turn} o'clock."), *dialogue(turn)[1:]], assistant(f"a{turn}"))
+    assert len(trajectories(rig.spans)) == 1
+
+
 def test_an_anonymous_chat_may_reword_its_questions(trajectories):
     rig, history = Rig(), [user("q0"), assistant("a0"), user("q1"), assistant("a1")]
     for turn in range(2, 6):

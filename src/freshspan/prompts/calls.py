@@ -71,7 +71,10 @@ class Call(Struct, dict=True):
 
 def read_call(stored: Span, restored: Restored, caller: Caller, reader: PromptReader) -> Call:
     group = restored.ledger or caller.tenant
-    prompt = reader.read(restored.span, group, partial(_lacks, restored) if restored.missing else None)
+    try:
+        prompt = reader.read(restored.span, group, partial(_lacks, restored) if restored.missing else None)
+    except RecursionError:
+        prompt = Prompt(unreadable="it is nested too deeply to be read")
     call = Call(restored, prompt, caller, problem=restored.reason)
     if not restored.missing:
         call.problem = _cut_by_limits(restored.span, prompt) or prompt.unreadable

@@ -148,8 +148,8 @@ class _Newcomer:
         self._own_signs = tuple(filter(None, (call.restored.ledger, owner, call.span.trace_id)))
 
     def signs(self) -> list[Hashable]:
-        # A sum finds a thread by its whole history, even if each of its messages is a common one.
-        return [*self._own_signs, *self._present, *accumulate(self.history)]
+        # A sum finds a thread by its instructions and whole history, even if each of its messages is a common one.
+        return [*self._own_signs, *self._present, *accumulate(self.history, initial=self._setup)]
 
     def advance(self, thread: Thread) -> None:
         """Make this the thread's latest call."""
@@ -164,7 +164,7 @@ class _Newcomer:
         if len(self._spoken) + len(self._instructions) < len(call.dialogue):
             context.update([each.gist for each in call.dialogue])
         context.update([each.gist for each in (*self._instructions, reply) if each])
-        thread.context, whole = context, sum(self.history)
+        thread.context, whole = context, sum(self.history, self._setup)
         last = (*self.history[-1:], whole, *((reply.gist, whole + reply.gist) if reply else ()))
         thread.signs = (*self._own_signs, *thread.own_replies[:-1], *last)
 
@@ -178,8 +178,8 @@ class _Newcomer:
             return None
         follows = resumes is not None and resumes < len(self.history)
         shared += thread.reply is not None and thread.reply.gist in self._present
-        merit = relation is Relation.CONTINUES, follows, shared, has_grown, self._in_trace(thread)
-        return _Match(merit, thread, resumes)
+        ties = has_grown, self._setup in thread.setups, self._in_trace(thread)
+        return _Match((relation is Relation.CONTINUES, follows, shared, *ties), thread, resumes)
 
     def summarises(self, thread: Thread) -> bool:
         """Whether the history got shorter, with something new before messages that it kept."""
@@ -223,9 +223,10 @@ class _Newcomer:
             )
         if reply and following[0].role == "assistant" and not _resembles(reply, following[0]):
             return False
-        if self._call.lacks_messages or self.history[:resumes] == thread.history:
+        has_grown = self.history[:resumes] == thread.history and self._setup in thread.setups
+        if has_grown or self._call.lacks_messages:
             return True
-        # The history was edited, or is someone else's. A reply that only this thread got tells which.
+        # The prompt was edited, or is someone else's. A reply that only this thread got tells which.
         unique = [each for each in thread.own_replies if each in self._present and self._replies[each] == 1]
         if reply and reply.gist in unique:
             is_telling = len(reply.text) >= _TELLING or any(each.id for each in reply.tool_calls)
