@@ -59,7 +59,7 @@ def run(data: Data) -> page.Sections:
         page.progress("the proxy's sending half is left out: it is measured on Linux")
         return {}
     with receiving() as (backend_url, received):
-        with _started(backend_url) as proxy:
+        with started_proxy(backend_url) as proxy:
 
             def measure(name: str, spans: Iterable[ReadableSpan]) -> _Result:
                 result = _measure(list(spans), proxy, backend_url)
@@ -77,7 +77,7 @@ def run(data: Data) -> page.Sections:
         longest = max((each.longest() for each in data.conversations), key=Conversation.count_calls)
         spans = list(_calls([longest]))[-_REQUESTS_PER_CLIENT:]
         bodies = [_encode([span]) for span in spans]
-        with _started(backend_url) as proxy:
+        with started_proxy(backend_url) as proxy:
             refusals = asyncio.run(_crowd(proxy.url, bodies))
             peak = proxy.peak_bytes()
     table = page.table(["Spans", "MB/s", "Spans/s", "CPU of SDK's encoding", "Added latency"], rows)
@@ -212,7 +212,7 @@ async def _crowd(url: str, bodies: Sequence[bytes]) -> int:
 
 
 @contextmanager
-def _started(backend_url: str) -> Iterator[_Proxy]:
+def started_proxy(backend_url: str) -> Iterator[_Proxy]:
     flags = ["--listen", "127.0.0.1:0", "--grpc-listen", "off"]
     command = [sys.executable, "-m", "freshspan", "proxy", backend_url, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
