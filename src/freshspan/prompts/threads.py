@@ -148,7 +148,7 @@ class _Newcomer:
         self._own_signs = tuple(filter(None, (call.restored.ledger, owner, call.span.trace_id)))
 
     def signs(self) -> list[Hashable]:
-        # A sum finds a thread by its instructions and whole history, even if each of its messages is a common one.
+        # A sum finds a thread by its whole prompt, even if each of its messages is a common one.
         return [*self._own_signs, *self._present, *accumulate(self.history, initial=self._setup)]
 
     def advance(self, thread: Thread) -> None:
