@@ -19,11 +19,12 @@ from freshspan.proxy.reading.phoenix import arrays
 from freshspan.proxy.reading.phoenix.frames import Frame, Row, join_body, split_body
 from freshspan.proxy.reading.phoenix.projects import IS_BOUNDED, Phoenix, Project
 from freshspan.proxy.reading.phoenix.selections import MARKER
-from freshspan.proxy.reading.phoenix.whole_span import WholeSpan, value_at
+from freshspan.proxy.reading.phoenix.whole_span import WholeSpan, patched, value_at
 from freshspan.restoring import is_history_span
 from freshspan.sources.errors import SourceError
 from freshspan.sources.phoenix_dataframe import changed_cells
 from freshspan.sources.phoenix_json import COLUMN
+from freshspan.sources.shapes import take_under
 
 Query = dict[str, Any]
 
@@ -114,10 +115,15 @@ def _restore_all_columns(phoenix: Phoenix, project: Project, frame: Frame) -> No
     names = sorted({*(name.removeprefix(COLUMN) for name in columns), *_MAY_BE_ABSENT}, key=len, reverse=True)
     rows = {row[frame.index[0]]: row for row in frame.rows if row.get(columns.get(f"{COLUMN}freshspan", ""))}
     for whole in _restored(phoenix, project, frame, rows):
-        row = rows[whole.span_id]
-        for name, cell in changed_cells(whole.stored.record, whole.record, names):
-            # Flat keys cannot show the nulls and the dotted names in metadata.
-            row[frame.column(name)] = whole.nested.get("metadata") if name == f"{COLUMN}metadata" else cell
+        row, records = rows[whole.span_id], (whole.stored.record, whole.record)
+        for name, cell in changed_cells(*records, names):
+            label, attribute = frame.column(name), name.removeprefix(COLUMN)
+            before, after = (take_under(dict(each["attributes"]), attribute) for each in records)
+            # A new cell lacks the nulls and the dotted names in the metadata of the span or its documents.
+            is_patched = (
+                after and row.get(label) and (attribute == "metadata" or before.keys() == after.keys())
+            )
+            row[label] = patched(row[label], before, after) if is_patched else cell
     if rows:
         frame.drop_empty(COLUMN)
 

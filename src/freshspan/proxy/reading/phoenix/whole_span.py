@@ -53,7 +53,7 @@ class WholeSpan:
 
     @cached_property
     def nested(self) -> Mapping[str, Any]:
-        return dict(_patched(self.stored.nested, self.stored.record["attributes"], self.record["attributes"]))
+        return dict(patched(self.stored.nested, self.stored.record["attributes"], self.record["attributes"]))
 
     @cached_property
     def brief(self) -> "WholeSpan":
@@ -110,7 +110,7 @@ def _notes(restored: Restored, count: int) -> dict[int, str]:
     return notes or {0: "freshspan_incomplete_prompt"}
 
 
-def _patched(nested: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> Any:
+def patched(nested: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> Any:
     """`nested`, whose flat form is `before`, changed to have the flat form `after`.
 
     Nesting `after` anew would lose what flat keys cannot show: nulls, empty objects, and names with dots.
@@ -120,7 +120,7 @@ def _patched(nested: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -
     if not isinstance(nested, Mapping):
         if not (isinstance(nested, list) and before.keys() == after.keys()):
             return nest(after)
-        return list(_patched({str(at): item for at, item in enumerate(nested)}, before, after).values())
+        return list(patched({str(at): item for at, item in enumerate(nested)}, before, after).values())
     members = dict(nested)
     dotted = sorted((name for name in members if "." in name), key=len, reverse=True)
     old, new = _by_member(before, dotted), _by_member(after, dotted)
@@ -130,7 +130,7 @@ def _patched(nested: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -
         if "" in inner:
             members[name] = inner[""]
         else:
-            members[name] = _patched(members.get(name), old.get(name, {}), inner)
+            members[name] = patched(members.get(name), old.get(name, {}), inner)
     return members
 
 
