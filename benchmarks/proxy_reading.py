@@ -117,6 +117,8 @@ def _store(url: str, conversation: Conversation, is_bounded: bool) -> _Project:
     )
     calls: Sequence = list(conversation.calls())[0 if is_bounded else -_PAGE :]
     for call in calls:
+        if call.follows_compaction:
+            freshspan.mark_compaction(name)
         attributes = conversation.attributes(call) | {"session.id": name}
         provider.get_tracer("benchmark").start_span("ChatCompletion", attributes=attributes).end()
     provider.shutdown()

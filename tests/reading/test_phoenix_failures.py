@@ -31,8 +31,8 @@ type Context { traceId: ID, spanId: ID }
 type Event { name: String, timestamp: String, attributes: JSON }
 type Example { input: JSON, metadata: JSON }
 type Span {
-  spanId: ID, project: Project, name: String, context: Context, startTime: String, attributes: String
-  events: [Event], asExampleRevision: Example
+  spanId: ID, project: Project, name: String, context: Context, startTime: String, endTime: String
+  attributes: String, events: [Event], asExampleRevision: Example
 }
 """
 EARLIER = "q1..."
@@ -58,6 +58,7 @@ class Phoenix:
             "context": {"traceId": f"{span.context.trace_id:032x}", "spanId": span_id},
             "startTime": "2030-01-01T00:00:00+00:00",
             "attributes": json.dumps(nest(dict(span.attributes))),
+            "endTime": "2030-01-01T00:00:01+00:00",
             "events": [],
             "asExampleRevision": {"input": {"messages": "as stored"}, "metadata": {"span_kind": "LLM"}},
         }

@@ -8,8 +8,10 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
+from freshspan.layout.attributes import LEDGER
 from freshspan.proxy.reading.exchange import Caller, RewriteRefused
 from freshspan.proxy.reading.groups import GroupKey, Restorer
 from freshspan.proxy.reading.phoenix.whole_span import StoredSpan, WholeSpan
@@ -25,8 +27,10 @@ IS_BOUNDED = "attributes['freshspan'] is not None"
 _IDS_A_REQUEST = 200
 #: Phoenix refuses a query with more than 50 aliases.
 _NODES_A_REQUEST = 40
-#: A live group lasts at most a day. Phoenix has an index on time and none on attributes.
-_NEARBY = timedelta(hours=25)
+#: A live group lasts at most a day.
+_LONGEST_GROUP = timedelta(hours=25)
+#: A span may rely on a later one that was sent with it.
+_SENT_TOGETHER = timedelta(minutes=5)
 _SPANS = """
 query ($project: %s!, $condition: String, $times: TimeRange, $after: String) {
   project: %s {
@@ -34,7 +38,7 @@ query ($project: %s!, $condition: String, $times: TimeRange, $after: String) {
       spans(first: 500, filterCondition: $condition, timeRange: $times, after: $after) {
         pageInfo { hasNextPage endCursor }
         edges { node {
-          name context { traceId spanId } startTime attributes events { name timestamp attributes }
+          name context { traceId spanId } startTime endTime attributes events { name timestamp attributes }
         } }
       }
     }
@@ -102,26 +106,23 @@ class Phoenix:
     def restore(self, project: Project, spans: Iterable[StoredSpan]) -> Iterator[WholeSpan]:
         """In any order."""
         by_id = {each.span.span_id: each for each in spans}
-        fetches = [partial(self._fetch, project, is_nearby) for is_nearby in (True, False)]
+        fetches = [partial(self._fetch_likely, project), partial(self._fetch_all, project)]
         for outcome in self._restorer.restore(project, (each.span for each in by_id.values()), fetches):
             yield WholeSpan(by_id[outcome.stored.span_id], outcome)
 
-    def _fetch(
-        self, project: Project, is_nearby: bool, groups: Mapping[GroupKey, Sequence[Span]]
-    ) -> Iterator[Span]:
-        values: dict[str, list[str]] = {}
-        for attribute, value in groups:
-            values.setdefault(attribute, []).append(value)
-        condition = " or ".join(
-            f"attributes[{name.split('.')!r}] in {each!r}" for name, each in values.items()
-        )
-        starts = [
-            EPOCH + timedelta(microseconds=span.start_time // 1000)
-            for spans in groups.values()
-            for span in spans
-        ]
-        times = {"start": (min(starts) - _NEARBY).isoformat(), "end": (max(starts) + _NEARBY).isoformat()}
-        return (each.span for each in self._search(project, condition, times if is_nearby else None))
+    def _fetch_likely(self, project: Project, groups: Mapping[GroupKey, Sequence[Span]]) -> Iterator[Span]:
+        """The part of the groups that these spans relied on when they were sent. Most need no more."""
+        spans, condition = list(chain.from_iterable(groups.values())), _in_groups(groups)
+        if all(LEDGER in span.attributes for span in spans):
+            # Model calls rely only on model calls, which are a small part of a framework's trace.
+            condition = f"({condition}) and {_attribute(LEDGER)} is not None"
+        start, end = min(span.start_time for span in spans), max(span.end_time for span in spans)
+        times = {"start": _moment(start, -_LONGEST_GROUP), "end": _moment(end, _SENT_TOGETHER)}
+        return (each.span for each in self._search(project, condition, times))
+
+    def _fetch_all(self, project: Project, groups: Mapping[GroupKey, Sequence[Span]]) -> Iterator[Span]:
+        """Phoenix has an index on time and none on attributes, so this reads the whole project."""
+        return (each.span for each in self._search(project, _in_groups(groups)))
 
     def _search(self, project: Project, condition: str, times: Any = None) -> Iterator[StoredSpan]:
         query, after = _SPANS_BY_PROJECT_ID if project.is_id else _SPANS_BY_PROJECT_NAME, None
@@ -137,13 +138,28 @@ class Phoenix:
                 after = page["pageInfo"]["endCursor"]
 
 
+def _attribute(name: str) -> str:
+    return f"attributes[{name.split('.')!r}]"
+
+
+def _in_groups(groups: Iterable[GroupKey]) -> str:
+    values: dict[str, list[str]] = {}
+    for name, value in groups:
+        values.setdefault(name, []).append(value)
+    return " or ".join(f"{_attribute(name)} in {each!r}" for name, each in values.items())
+
+
+def _moment(nanoseconds: int, shift: timedelta) -> str:
+    return (EPOCH + timedelta(microseconds=nanoseconds // 1000) + shift).isoformat()
+
+
 def _stored_span(node: Mapping[str, Any]) -> StoredSpan:
     nested = json.loads(node["attributes"])
     record = {
         "name": node["name"],
         "context": {"trace_id": node["context"]["traceId"], "span_id": node["context"]["spanId"]},
         "start_time": node["startTime"],
-        "end_time": node["startTime"],
+        "end_time": node["endTime"],
         "attributes": shapes.flatten_all(nested),
         "events": node["events"],
     }
