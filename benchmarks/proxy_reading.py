@@ -3,11 +3,8 @@
 import os
 import re
 import secrets
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -21,6 +18,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 import freshspan
 from benchmarks import page
 from benchmarks.data import Data
+from benchmarks.proxy_sending import started_proxy
 from benchmarks.workloads import Conversation
 
 NEEDS_SERVERS = True
@@ -59,21 +57,23 @@ def run(data: Data) -> page.Sections:
     whole, bounded = _store(url, longest, False), _store(url, longest, True)
     requests_by_name = {f"Open call {calls}": _open, f"List {_PAGE} spans": _list, "Get 5 by REST": _get}
     rows = []
-    with _proxy(url) as proxy_url:
+    with started_proxy(url) as proxy:
         for name, ask in requests_by_name.items():
             runs = []
             for _ in range(_RUNS):
                 # Another header is another caller, for whom nothing is cached.
                 with requests.Session() as caller:
                     caller.headers["X-Caller"] = secrets.token_hex(8)
-                    targets = (url, whole), (proxy_url, bounded), (proxy_url, bounded)
+                    targets = (url, whole), (proxy.url, bounded), (proxy.url, bounded)
                     runs.append([_seconds(ask, caller, *target) for target in targets])
             stock, first, again = map(median, zip(*runs, strict=True))
             rows.append(
                 [name, f"{stock * 1000:,.0f} ms", page.times(first / stock), page.times(again / stock)]
             )
     table = page.table(["Reading Phoenix", "Stored whole", "`delta` by proxy, first", "Again"], rows)
-    return {"proxy-reading": f"{table}\n\nTime until the reply has arrived, median of {_RUNS}."}
+    return {
+        "proxy-reading": f"{table}\n\nTime to the whole reply, median of {_RUNS}; at first, nothing is cached."
+    }
 
 
 def _seconds(ask: Callable, *arguments: object) -> float:
@@ -123,29 +123,16 @@ def _store(url: str, conversation: Conversation, is_bounded: bool) -> _Project:
         provider.get_tracer("benchmark").start_span("ChatCompletion", attributes=attributes).end()
     provider.shutdown()
 
-    query, deadline = (
-        "query ($name: String!) { getProjectByName(name: $name) { recordCount } }",
-        _PATIENCE_SECONDS,
-    )
-    while (_graphql(requests, url, query, name=name).json()["data"]["getProjectByName"] or {}).get(
-        "recordCount", 0
-    ) < len(calls):
-        time.sleep(0.5)
-        if (deadline := deadline - 0.5) < 0:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while _count(url, name) < len(calls):
+        if time.monotonic() > deadline:
             raise click.ClickException("Phoenix did not store the spans")
+        time.sleep(0.5)
     newest = _list(requests, url, _Project(name)).json()["data"]["getProjectByName"]["spans"]["edges"][0]
     return _Project(name, newest["node"]["id"])
 
 
-@contextmanager
-def _proxy(backend_url: str) -> Iterator[str]:
-    listeners = ["--listen", "127.0.0.1:0", "--grpc-listen", "off"]
-    command = [sys.executable, "-m", "freshspan", "proxy", backend_url, *listeners]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        try:
-            addresses = (
-                re.search(r"(http://\S+)/v1/traces", line) for line in process.stdout if "HTTP" in line
-            )
-            yield next(filter(None, addresses))[1]
-        finally:
-            process.kill()
+def _count(url: str, name: str) -> int:
+    query = "query ($name: String!) { getProjectByName(name: $name) { recordCount } }"
+    project = _graphql(requests, url, query, name=name).json()["data"]["getProjectByName"]
+    return project["recordCount"] if project else 0

@@ -155,7 +155,7 @@ def test_a_full_cache_costs_searches_and_no_content(max_bytes, searches):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(reader_module, "MAX_REPLY_BYTES"), (groups, "MAX_REPLY_BYTES"), (groups, "MAX_RESTORED_CHARACTERS")],
+    [(reader_module, "MAX_REPLY_BYTES"), (groups, "MAX_GROUP_BYTES"), (groups, "MAX_RESTORED_CHARACTERS")],
 )
 def test_past_a_limit_the_reply_goes_out_as_it_came(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 100)

@@ -14,6 +14,7 @@ from freshspan.sources import read_spans
 from support.backends import OldJaeger, RealJaeger, RealPhoenix, browser_page, hex_id
 from support.chat import assistant, flat, flat_messages, llm_attributes, raw_messages, system, user
 from support.providers import Provider
+from support.proxy import running_proxy
 
 pytestmark = pytest.mark.servers
 
@@ -140,7 +141,10 @@ def script_of(page_name, backend):
 def test_the_phoenix_page():
     phoenix = RealPhoenix()
     script, expected = script_of("phoenix.md", phoenix)
-    printed = run_python("-c", script, PYTHONPATH=str(ROOT / "tests"), PHOENIX_COLLECTOR_ENDPOINT=phoenix.url)
+    with running_proxy(phoenix.url, "--window", "delta") as proxy:
+        printed = run_python(
+            "-c", script, PYTHONPATH=str(ROOT / "tests"), PHOENIX_COLLECTOR_ENDPOINT=proxy.url
+        )
     assert printed == expected
     from phoenix.client.types.spans import SpanQuery
 

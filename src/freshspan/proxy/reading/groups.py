@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from freshspan.proxy.reading.exchange import MAX_REPLY_BYTES, Caller
+from freshspan.proxy.reading.exchange import Caller
 from freshspan.restoring import Archive, Restored, group_of
 from freshspan.sources.errors import SourceError
 from freshspan.spans import Span
@@ -15,8 +15,10 @@ from freshspan.spans import Span
 #: Once the restored spans of one reply hold this many characters, the others stay as they are stored.
 MAX_RESTORED_CHARACTERS = 2**30
 _GROUPS_A_FETCH = 50
-#: About what Python spends on an attribute besides its text.
-_ATTRIBUTE_BYTES = 200
+#: Fetching stops at a group that takes more memory than this.
+MAX_GROUP_BYTES = 512 * 2**20
+#: What an archive takes for a stored span: its text, the pieces cut from it, and the items put together again.
+_BYTES_A_CHARACTER, _ATTRIBUTE_BYTES = 4, 200
 
 #: An attribute and its value, as `group_of` gives them.
 GroupKey = tuple[str, str]
@@ -50,8 +52,7 @@ class _Group:
         if (span.trace_id, span.span_id) not in self._ids:
             self._ids.add((span.trace_id, span.span_id))
             self.archive.add(span)
-            # One character outside Latin-1 makes Python widen the whole string.
-            self.size += 2 * _characters(span) + _ATTRIBUTE_BYTES * len(span.attributes)
+            self.size += _BYTES_A_CHARACTER * _characters(span) + _ATTRIBUTE_BYTES * len(span.attributes)
 
 
 class Restorer:
@@ -137,8 +138,8 @@ class Restorer:
             for span in fetch(stale) if stale else ():
                 for key in stale.keys() & {(name, str(span.attributes.get(name))) for name in attributes}:
                     groups[key].add(span)
-                    if groups[key].size > 2 * MAX_REPLY_BYTES:
-                        raise SourceError(f"a conversation is stored in over {MAX_REPLY_BYTES >> 20} MiB")
+                    if groups[key].size > MAX_GROUP_BYTES:
+                        raise SourceError(f"a conversation would take over {MAX_GROUP_BYTES >> 20} MiB")
             for key in stale:
                 groups[key].fetched_at[way] = began
 

@@ -20,7 +20,7 @@ from freshspan.proxy.reading.relay import relay_reply, relay_websocket
 #: A longer request is passed on unread, and its reply is not restored.
 MAX_QUERY_BYTES = 4 * 2**20
 #: How many replies are restored at once. The threads keep the event loop free to take spans.
-_THREADS = 8
+_THREADS = 16
 _ROUTES = (*phoenix.ROUTES, *jaeger.ROUTES)
 #: Headers that describe the bytes of a body, and so are wrong once it has been decompressed or restored.
 _OF_THE_BYTES = (hdrs.CONTENT_LENGTH, hdrs.CONTENT_ENCODING)
