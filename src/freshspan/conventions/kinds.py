@@ -1,14 +1,14 @@
 """Tell from its attributes what a span is, and whose."""
 
 from collections.abc import Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Any
 
 from msgspec import Struct
 from openinference.semconv.trace import SpanAttributes
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     CALL = auto()
     AGENT = auto()
     #: Tool, retriever, reranker and embedding spans.
@@ -109,7 +109,10 @@ _NO_FACTS = Facts()
 
 
 def is_genai(attributes: Mapping[str, Any]) -> bool:
-    return any(key.startswith(NAMESPACES) for key in attributes)
+    for key in attributes:  # noqa: SIM110 - this is twice as fast, and runs for every span
+        if key.startswith(NAMESPACES):
+            return True
+    return False
 
 
 def kind_of(attributes: Mapping[str, Any]) -> Kind:

@@ -4,12 +4,12 @@ A path is dotted: a name is an object's member, `0` an array's first item, `*` a
 is an identifier, and the empty path the attribute's whole value.
 """
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from openinference.semconv.trace import SpanAttributes
 
 
-class ListKind(Enum):
+class ListKind(IntEnum):
     """What a list holds, which decides how a window treats it."""
 
     HISTORY = auto()

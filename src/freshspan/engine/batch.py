@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from freshspan.engine import oversize
-from freshspan.engine.carried import Carried
+from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, AdmittedCall, Draft
 from freshspan.engine.options import Options
@@ -36,7 +36,8 @@ class Request:
         self.size = self.size_with(draft)
         self.spans.append(draft.span)
         self._origins.add(draft.span.origin)
-        self.carried.add(draft.carried)
+        if draft.carried is not NOTHING:
+            self.carried.add(draft.carried)
         self.saved += draft.saved
         totals.bytes_after += draft.size
         totals.bytes_before += draft.size + draft.saved
@@ -48,7 +49,7 @@ class Batch:
     def __init__(
         self,
         spans: Sequence[Span],
-        admit: Callable[[int], Admitted | None],
+        admit: Callable[[int], Admitted | Draft],
         store: Store,
         options: Options,
         problems: Problems,
@@ -57,8 +58,8 @@ class Batch:
         self._store, self._options, self._problems = store, options, problems
         self._admitted = 0
         #: Spans that have been admitted and are in no request, and those in the request under way.
-        self._waiting: deque[Span | Admitted] = deque()
-        self._sent: list[Span | Admitted] = []
+        self._waiting: deque[Admitted | Draft] = deque()
+        self._sent: list[Admitted | Draft] = []
         self._request = Request()
 
     def __len__(self) -> int:
@@ -110,34 +111,32 @@ class Batch:
             return False
         at, self._admitted = self._admitted, self._admitted + 1
         try:
-            self._waiting.append(self._admit(at) or self._spans[at])
+            self._waiting.append(self._admit(at))
         except Exception as error:
             self._give_up_bounding(error)
-            self._waiting.append(self._spans[at])
+            self._waiting.append(Draft.of(self._spans[at]))
         return True
 
     def _draft(self, request: Request, limit: int) -> Draft:
         """The first waiting span as it would be in this request, or a span that must go ahead of it."""
         waiting = self._waiting[0]
-        if isinstance(waiting, Span):
-            return Draft.of(waiting)
+        if isinstance(waiting, Draft):
+            return waiting
         try:
             draft = waiting.draft(request.carried, self._store.credit > 0)
             room = limit - draft.span.origin.size
             self._store.account(waiting.pool, draft.saved, draft.size)
-            if (
-                draft.size <= room
-                or request.spans
-                or not isinstance(waiting, AdmittedCall)
-                or self._options.window == "lossy"
-            ):
+            if draft.size <= room or request.spans or self._options.window == "lossy":
                 return draft
+            waiting.is_too_large = True
+            if not isinstance(waiting, AdmittedCall):
+                return waiting.draft(request.carried, may_grow=False)
             self._waiting[0] = waiting = oversize.with_every_list(waiting, self._store)
             return oversize.next_draft(waiting, room)
         except Exception as error:
             self._give_up_bounding(error)
-            self._waiting[0] = waiting.span
-            return Draft.of(waiting.span)
+            self._waiting[0] = draft = Draft.of(waiting.span)
+            return draft
 
     def _give_up_bounding(self, error: Exception) -> None:
         self._problems.unexpected("a span was exported unchanged", error)

@@ -27,3 +27,7 @@ class Carried(Struct):
             levels = self.pieces.setdefault(pool, {})
             for piece, mask in pieces.items():
                 levels[piece] = levels.get(piece, 0) | mask
+
+
+#: Never added to.
+NOTHING = Carried()

@@ -1,7 +1,7 @@
 """The engine: all the state behind one exporter, proxy or command."""
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import ASSISTANT
 from freshspan.engine.batch import Batch
 from freshspan.engine.counters import totals
-from freshspan.engine.drafting import Admitted, AdmittedCall
+from freshspan.engine.drafting import Admitted, AdmittedCall, Draft
 from freshspan.engine.marks import ALWAYS
 from freshspan.engine.options import Options
 from freshspan.engine.places import MARKS_SHARE, Place, Places
@@ -23,7 +23,6 @@ from freshspan.layout.lists import find_lists
 from freshspan.layout.runs import MAX_ITEMS
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Family, Lineage
-from freshspan.spans.sizes import span_size
 
 #: The lists that a window may shorten. The others are not even read.
 _LIST_KINDS = {
@@ -72,7 +71,7 @@ class Engine:
         lineages: Sequence[Lineage | None] | None = None,
         *,
         credential: bytes = b"",
-        hurry: bool = False,
+        hurry: Callable[[], bool] | None = None,
         may_be_retry: bool = False,
     ) -> Batch:
         """Begin to bound these spans, in this order.
@@ -81,7 +80,7 @@ class Engine:
             lineages: Each span's ancestors, from a driver that follows spans and tells `places` of their
                 marks. A span with none goes by the ancestors that came through this engine.
             credential: Spans that came with different ones share nothing.
-            hurry: Whether a queue is backing up. Small spans then go as they came.
+            hurry: Tells whether a queue is backing up. Small spans then go as they came.
             may_be_retry: Whether another engine may have delivered these spans before. A backend that
                 keeps the first span of an id then ignores ours. So where a conversation is joined midway,
                 its first request settles nothing.
@@ -92,15 +91,17 @@ class Engine:
         if unplaced and self.options.window != "full":
             self._observe(unplaced, credential)
 
-        def admit(at: int) -> Admitted | None:
+        def admit(at: int) -> Admitted | Draft:
             span = spans[at]
-            admitted = None
-            if self.options.window != "full" and self._can_bound(span) and not (hurry and _is_small(span)):
+            admitted: Admitted | Draft | None = None
+            if hurry and len(span.attributes) <= _SMALL_ATTRIBUTES and hurry():
+                admitted = draft if (draft := Draft.of(span)).size <= _SMALL_BYTES else None
+            if not admitted and self.options.window != "full" and self._can_bound(span):
                 lineage = known[at] or self._lineage(span, credential)
                 admitted = self._admit(span, self.places.place(span, lineage, credential), may_be_retry)
             if not span.parent_id or span.has_remote_parent:
                 self.store.end_trace(span.trace_id)
-            return admitted
+            return admitted or Draft.of(span)
 
         return Batch(spans, admit, self.store, self.options, self.problems)
 
@@ -141,7 +142,9 @@ class Engine:
             if may_be_retry and call.is_fresh and place.epoch == ALWAYS:
                 call.is_doubted = ASSISTANT in call.reading.histories[0].outline.roles
             return call
-        if self.options.window == "lossy" or not has_long_text(span, self.options.window):
+        if self.options.window == "lossy" or not has_long_text(
+            span.attributes, span.events, self.options.window
+        ):
             return None
         return Admitted(span, place, self.store.join_pool(place, span.start_time), self.options)
 
@@ -173,7 +176,9 @@ class Engine:
             totals.fresh += 1
         else:
             totals.stale += 1
-        return AdmittedCall(span, place, admission.ledger.pool, self.options, found, admission)
+        return AdmittedCall(
+            span, place, admission.ledger.pool, self.options, reading=found, admission=admission
+        )
 
 
 def _of_tenant(span: Span, credential: bytes) -> Span:
@@ -183,7 +188,3 @@ def _of_tenant(span: Span, credential: bytes) -> Span:
         if credential
         else span
     )
-
-
-def _is_small(span: Span) -> bool:
-    return len(span.attributes) <= _SMALL_ATTRIBUTES and span_size(span) <= _SMALL_BYTES

@@ -3,14 +3,15 @@
 It looks at a whole value first, and descends only into what is new.
 """
 
+import json
 import re
 from collections.abc import Mapping
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, repeat
 
 from xxhash import xxh3_64_intdigest
 
 from freshspan.engine.line_groups import group_ends
-from freshspan.engine.pool import IN_LEDGER, Level, Piece, Pool, reaches
+from freshspan.engine.pool import AT_LEAST, IN_LEDGER, Level, Piece, Pool
 from freshspan.engine.protection import Rule, Texts
 from freshspan.layout.pieces import notes, quoting, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, EMPTY, GIVEN, KEPT, NOTE
@@ -55,7 +56,7 @@ class Cutter:
         """`request` is the number of the pool's coming request; with infinity, nothing delivered counts."""
         self._level, self._request, self._mask = level, request, 1 << level | IN_LEDGER * in_ledger
         if not is_prose and rule.looks_inside:
-            if _JSON_STRING.fullmatch(text):
+            if text.endswith(b'"') and _JSON_STRING.fullmatch(text):
                 return self._literal(text, rule, 0)
             if _JSON_CONTAINER.match(text) and text[-200:].rstrip().endswith((b"]", b"}")):
                 return self._container(text, rule, 0, is_text=True)
@@ -69,7 +70,7 @@ class Cutter:
             return text, KEPT
         if text.startswith(_QUOTES):
             return self._literal(text, rule, depth)
-        if text.startswith(b"{"):
+        if text.startswith(b"{") or rule.empties_arrays:
             return self._container(text, rule, depth)
         return self._inside(text, rule, depth)
 
@@ -94,7 +95,10 @@ class Cutter:
                 return notes.note(len(text)), NOTE
             if not rule.drops and self._is_at_hand(piece):
                 # A model call numbers even this copy, so that its other forms can rely on it alone.
-                return text, self._give(piece, _counted(text)) if self._level else KEPT
+                if not self._level:
+                    return text, KEPT
+                piece.lines = piece.lines or splitting.count_lines(text)
+                return text, self._give(piece, shapes.lines(piece.lines))
         outer_depth, self._depth_taken = self._depth_taken, 0
         cut, shape = text, KEPT
         if rule.looks_inside and depth < shapes.MAX_DEPTH:
@@ -110,15 +114,16 @@ class Cutter:
             return self._inside(text, rule, depth, is_text)
         digest = xxh3_64_intdigest(text, self._seed)
         if (piece := self._pool.pieces.get(digest)) and self._is_at_hand(piece):
-            if rule.empties and notes.is_object(text):
+            stub = notes.emptied(text)
+            if (stub == b"{}" and rule.empties) or (stub == b"[]" and rule.empties_arrays):
                 self._take(piece)
-                return notes.EMPTY_OBJECT, EMPTY
+                return stub, EMPTY
             return self._inside(text, rule, depth, is_text) if rule.drops else (text, KEPT)
         outer_depth, self._depth_taken, drops = self._depth_taken, 0, self._drops
         cut, shape = self._inside(text, rule, depth, is_text)
         if is_text and shape == KEPT:
             shape = _counted(text)
-        if self._drops > drops:
+        if self._drops > drops and not rule.empties_arrays:
             # A state that grows will not be seen again, so no catch-up could mend its loss.
             self._depth_taken = max(outer_depth, self._depth_taken)
             return cut, shape
@@ -129,46 +134,56 @@ class Cutter:
             try:
                 split = splitting.SPLITTERS[way](text)
             except ValueError:
+                if _is_broken_json(text):
+                    break
                 continue
             cut = self._items if way in (ARRAY, SEQUENCE) else self._members
             return cut(text, way, split, rule, depth + 1)
         return text, KEPT
 
     def _members(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Cut:
-        values, signs, is_changed = list(split.children), [KEPT] * len(split.children), False
-        for at, value in enumerate(split.children):
-            if len(value) >= self._min_bytes:
-                values[at], signs[at] = self._value(
-                    value, rule.child(split.names[at] if split.names else ""), depth
-                )
-                is_changed |= values[at] is not value
-        if signs.count(KEPT) == len(signs):
-            return text, KEPT
-        return split.joined(values) if is_changed else text, shapes.write(way, signs)
+        least, values = self._min_bytes, split.children
+        signs, changed = None, {}
+        for at in [at for at, value in enumerate(values) if len(value) >= least]:
+            value = bytes(values[at])
+            cut, sign = self._value(value, rule.child(split.names[at] if split.names else ""), depth)
+            if sign != KEPT:
+                signs = signs or [KEPT] * len(values)
+                signs[at] = sign
+            if cut is not value:
+                changed[at] = cut
+        if changed:
+            parts = [b""] * (2 * len(values) + 1)
+            parts[::2], parts[1::2] = split.gaps_in(text), values
+            for at, cut in changed.items():
+                parts[2 * at + 1] = cut
+            text = b"".join(parts)
+        return text, shapes.write(way, signs) if signs else KEPT
 
     # Arrays
 
     def _items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Cut:
         items, gaps, count = split.children, split.gaps, len(split.children)
         are_pieces = rule.numbers_values and len(text) >= _MIN_MEAN_ITEM_BYTES * count
-        seed = self._seed
-        digests = [xxh3_64_intdigest(item, seed) for item in items] if are_pieces else []
+        digests = list(map(xxh3_64_intdigest, items, repeat(self._seed))) if are_pieces else []
         pieces = list(map(self._pool.pieces.get, digests))
-        runs = self._runs_to_drop(split, pieces) if are_pieces and rule.drops and count > 1 else {}
+        runs = self._runs_to_drop(split, pieces) if rule.drops and any(pieces[:-1]) else {}
         parts, signs, is_changed, at = [gaps[0]], [], bool(runs), 0
         while at < count:
             if end := runs.get(at):
                 self._drop(pieces[at:end])  # type: ignore[arg-type]
-                signs += [DROPPED] * (end - at)
+                signs.append(f"{end - at}{DROPPED}")
                 at = end
                 continue
-            item, inner = items[at], rule.item(at, count)
-            if are_pieces:
-                after = self._pool.pieces.get(digests[at - 1]) if at else None
-                cut, sign = self._item(item, way, inner, depth, digests[at], after, at == count - 1)
-            else:
-                cut, sign = self._in_item(item, way, inner, depth)
-            is_changed |= cut is not item
+            cut, sign = items[at], KEPT
+            if are_pieces or len(cut) >= self._min_bytes:
+                item, inner = bytes(cut), rule.item(at, count)
+                if are_pieces:
+                    after = self._pool.pieces.get(digests[at - 1]) if at else None
+                    cut, sign = self._item(item, way, inner, depth, digests[at], after, at == count - 1)
+                else:
+                    cut, sign = self._in_item(item, way, inner, depth)
+                is_changed |= cut is not item
             at += 1
             parts += (cut, gaps[at])
             signs.append(sign)
@@ -179,17 +194,21 @@ class Cutter:
 
     def _runs_to_drop(self, split: Split, pieces: list[Piece | None]) -> dict[int, int]:
         """The start and end of each run of repeated items. The last item is in none."""
-        level, request, separator = self._level, self._request, split.gaps[1]
-        in_request, given = self._in_request.get, self.given.get
+        level, request, gaps = self._level, self._request, split.gaps[1:-1]
+        enough, in_request = AT_LEAST[level], self._in_request.get
+        # The first two tests are `_is_at_hand` for the usual cases, without a call for each item.
         repeats = [
             piece is not None
             and (
                 piece.delivery.good_before[level] > request
-                or reaches(in_request(piece, 0) | given(piece, 0), level)
+                or in_request(piece, 0) & enough > 0
+                or self._is_at_hand(piece)
             )
-            and gap == separator
-            for piece, gap in zip(pieces[:-1], split.gaps[1:], strict=False)
+            for piece in pieces[:-1]
         ]
+        if gaps.count(gaps[0]) < len(gaps):
+            # A shape names one separator, which goes with each dropped item.
+            repeats = [is_repeat and gap == gaps[0] for is_repeat, gap in zip(repeats, gaps, strict=True)]
         runs, start = {}, 0
         for is_repeat, run in groupby(repeats):
             end = start + len(list(run))
@@ -203,9 +222,9 @@ class Cutter:
     ) -> Cut:
         """An item that stays in its array, and is a piece."""
         if (piece := self._pool.pieces.get(digest)) and self._is_at_hand(piece):
-            if rule.empties and len(item) >= self._min_bytes and notes.is_object(item):
+            if rule.empties and len(item) >= self._min_bytes and notes.emptied(item) == b"{}":
                 self._take(piece)
-                return notes.EMPTY_OBJECT, EMPTY
+                return b"{}", EMPTY
             return self._in_item(item, way, rule, depth) if rule.drops else (item, KEPT)
         self.has_seen_before |= piece is not None
         outer_depth, self._depth_taken, drops = self._depth_taken, 0, self._drops
@@ -263,12 +282,12 @@ class Cutter:
     def _is_at_hand(self, piece: Piece) -> bool:
         """Whether whoever has this span can count on having the piece too."""
         levels = self._in_request.get(piece, 0) | self.given.get(piece, 0)
-        return piece.delivery.good_before[self._level] > self._request or reaches(levels, self._level)
+        return piece.delivery.good_before[self._level] > self._request or levels & AT_LEAST[self._level] > 0
 
     def _may_go(self, piece: Piece, when: Texts) -> bool:
         if when is Texts.GO_IF_SHOWN:
             was_raw = piece.delivery.first[Level.CALL] or self._in_request.get(piece, 0) >> Level.CALL & 1
-            return bool(was_raw) and reaches(self.given.get(piece, 0), Level.VIEWED)
+            return bool(was_raw and self.given.get(piece, 0) & AT_LEAST[Level.VIEWED])
         return self._is_at_hand(piece) and (when is Texts.GO or piece.trace_id != self._trace_id)
 
     def _take(self, piece: Piece) -> None:
@@ -302,8 +321,18 @@ def _counted(text: bytes) -> str:
     return shapes.lines(splitting.count_lines(text))
 
 
+def _is_broken_json(text: bytes) -> bool:
+    """Such a text goes out as it came, though it might split as a `repr`."""
+    try:
+        return text.startswith((b'{"', b'[{"')) and json.loads(text, strict=False, parse_int=str) is None
+    except (ValueError, RecursionError):
+        return True
+
+
 def _ways_to_split(text: bytes, is_text: bool) -> tuple[str, ...]:
     """The likelier first. What is not JSON, as it is with a `NaN` in it, may still split as a `repr`."""
+    if text.startswith(b'{"') and text.endswith(b"}"):
+        return OBJECT, RECORD
     opening = _JSON_START.match(text)
     if opening and opening[1] == b"[":
         return ARRAY, SEQUENCE

@@ -11,13 +11,13 @@ from freshspan.conventions import texts
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
 from freshspan.engine import window
-from freshspan.engine.carried import Carried
+from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.ledger import Admission, NumberedList
 from freshspan.engine.options import Options
 from freshspan.engine.places import Place
 from freshspan.engine.pool import Pool
 from freshspan.engine.protection import ListPlace, Setting
-from freshspan.engine.repeats import Removal, remove_repeats
+from freshspan.engine.repeats import Removal, has_long_text, remove_repeats
 from freshspan.layout import Layout, ListLayout, hint
 from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, LAYOUT, LEDGER, OMITTED, POOL, STALE
 from freshspan.layout.lists import SplitSpan, in_event, json_text
@@ -40,7 +40,7 @@ class Draft(Struct):
 
     @classmethod
     def of(cls, span: Span) -> "Draft":
-        return cls(span, span_size(span), Carried())
+        return cls(span, span_size(span), NOTHING)
 
     @property
     def travels_alone(self) -> bool:
@@ -59,6 +59,8 @@ class Admitted(Struct):
     place: Place
     pool: Pool
     options: Options
+    #: Whether it proved too large for a request, and so has no room for the pool's catch-ups.
+    is_too_large: bool = False
 
     def draft(self, in_request: Carried, may_grow: bool) -> Draft:
         """The span for a request that already carries `in_request`.
@@ -95,13 +97,14 @@ class Admitted(Struct):
             is_fresh=bool(is_fresh),
             has_viewed_tools=not span.attributes.keys().isdisjoint(texts.VIEWED_TOOLS),
         )
+        request = 0 if self.is_too_large else self.pool.requests + 1
         at_hand = in_request.pieces.get(self.pool, {})
         return remove_repeats(
-            span.with_content(attributes, events), self.pool, at_hand, setting, lists, is_catch_up
+            span.with_content(attributes, events), self.pool, at_hand, setting, lists, is_catch_up, request
         )
 
 
-class AdmittedCall(Admitted):
+class AdmittedCall(Admitted, kw_only=True):
     """A span with a history, whose lists have their numbers in a ledger."""
 
     reading: SplitSpan
@@ -143,7 +146,7 @@ class AdmittedCall(Admitted):
                 windows.append(set())
         return windows
 
-    def build(self, kept: Selection, due: Selection, in_request: Carried | None = None) -> Draft:
+    def build(self, kept: Selection, due: Selection, in_request: Carried = NOTHING) -> Draft:
         """The span with the items at `kept`, which must include those at `due`."""
         body, saved, omissions = self.reading.body(), 0, []
         is_fresh, is_lossy, is_call = (
@@ -174,14 +177,13 @@ class AdmittedCall(Admitted):
         omitted = omissions[0] or max(omissions)
 
         attributes, events = body.spliced(), body.events
-        if not is_lossy:
+        carried.pieces[self.pool] = {}
+        if not is_lossy and has_long_text(attributes, events, self.options.window):
             is_catch_up = any(not each.again.isdisjoint(numbers) for each, numbers in carried.numbers.items())
             lists = self._list_places(kept)
-            removal = self._remove_repeats(
-                attributes, events, in_request or Carried(), is_fresh, lists, is_catch_up
-            )
-            carried.pieces[self.pool] = removal.given if removal else {}
+            removal = self._remove_repeats(attributes, events, in_request, is_fresh, lists, is_catch_up)
             if removal:
+                carried.pieces[self.pool] = removal.given
                 attributes, events, saved = removal.attributes, removal.events, saved + removal.saved
                 _with_texts(described, removal)
         if omitted and is_call:

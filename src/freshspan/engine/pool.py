@@ -36,15 +36,12 @@ class Level(IntEnum):
 
 #: A bit mask of levels has this bit too for a piece of a message that a ledger will send again.
 IN_LEDGER = 1 << len(Level)
-
-
-def reaches(levels: int, level: int) -> bool:
-    """Whether a bit mask has this level or a higher one."""
-    return levels % IN_LEDGER >> level > 0
+#: For each level, the bits of it and the higher ones.
+AT_LEAST = tuple(IN_LEDGER - (1 << level) for level in Level)
 
 
 class Delivery(Struct, frozen=True):
-    """What is known of a piece's delivery. Each member is indexed by level, and counts the pool's requests."""
+    """What is known of a piece's delivery. By level, as numbers of the pool's requests."""
 
     #: Requests before this one may leave the piece out. Then a catch-up is due.
     good_before: tuple[float, ...] = (0, 0, 0)
@@ -59,6 +56,8 @@ class Piece(Struct, eq=False, gc=False):
     delivery: Delivery = Delivery()
     #: How many other pieces deep restoring it may go.
     depth: int = 0
+    #: Of a text, once they have been counted.
+    lines: int = 0
 
 
 @dataclass(slots=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from freshspan.engine.pool import Level
 from freshspan.layout.lists.paths import Path
 
 
-class Texts(Enum):
+class Texts(IntEnum):
     """Whether a repeated text becomes a note."""
 
     STAY = auto()
@@ -32,6 +32,8 @@ class Rule:
     #: Whether a repeated object becomes `{}`, and whether an array loses its repeated items.
     empties: bool = False
     drops: bool = False
+    #: Whether a repeated array becomes `[]` instead.
+    empties_arrays: bool = False
     #: Whether objects and items are pieces. In a list that a ledger numbers, only strings are.
     numbers_values: bool = True
     #: Whether to look for pieces inside a text that is new.
@@ -84,8 +86,10 @@ _SUMMARY = Rule(
     default=replace(_KEEP_LAST, texts=Texts.GO_IF_OLD, empties=False, default=_KEEP_LAST),
 )
 
-# A further copy of the tools. Its last item would tell nothing, so it is emptied too.
-_COPY = Rule(Texts.GO, empties=True, drops=True)
+# A further copy of the tools. Its last item would tell nothing.
+_COPY = replace(_DELTA, empties_arrays=True)
+
+_DELTA_TOP = replace(_DELTA, children=dict.fromkeys(texts.TOOL_MEMBERS, _COPY), default=_DELTA)
 
 _ECHO = Rule(drops=True, default=_KEEP_WHOLE, in_strings=_KEEP_WHOLE)
 _REPLY = replace(
@@ -121,7 +125,7 @@ class ListPlace(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def rule_for(
-    key: str, setting: Setting, in_viewed_event: bool = False, lists: tuple[ListPlace, ...] = ()
+    key: str, setting: Setting, in_viewed_event: bool, lists: tuple[ListPlace, ...]
 ) -> tuple[Level, Rule] | None:
     """The level and the rule of an attribute, or None if it is to be passed over."""
     if texts.UNTOUCHED.search(key):
@@ -133,7 +137,7 @@ def rule_for(
     if setting.is_delta:
         if is_viewed and not is_flat and (is_call or lists):
             return level, _DELTA_LIST
-        return level, _with_lists(_DELTA, [(each.path, _DELTA_LIST) for each in lists])
+        return level, _with_lists(_DELTA_TOP, [(each.path, _DELTA_LIST) for each in lists])
     if key.startswith(texts.FLAT_TOOLS) or (is_call and key in texts.VIEWED_TOOLS):
         return None
     if is_flat or (is_viewed and (is_call or lists)):

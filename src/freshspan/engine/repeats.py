@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, pairwise
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -16,9 +17,9 @@ from freshspan.engine.cutter import MIN_BYTES, Cutter
 from freshspan.engine.pool import Level, Piece, Pool
 from freshspan.engine.protection import ListPlace, Rule, Setting, rule_for
 from freshspan.layout import TextLayout
-from freshspan.layout.runs import MAX_ITEMS
 from freshspan.layout.pieces import MAX_TEXT_BYTES
 from freshspan.layout.pieces.shapes import KEPT
+from freshspan.layout.runs import MAX_ITEMS
 from freshspan.spans import Event, Span
 
 #: Deeper JSON might split here, and overflow the stack of whoever restores it.
@@ -41,10 +42,12 @@ class Removal(Struct):
     has_seen_before: bool
 
 
-def has_long_text(span: Span, window: str) -> bool:
-    least = MIN_BYTES[window]
-    values = chain(span.attributes.values(), *(event.attributes.values() for event in span.events))
-    return any(isinstance(value, str) and len(value) >= least // 3 for value in values)
+def has_long_text(attributes: Mapping[str, Any], events: Sequence[Event], window: str) -> bool:
+    least = MIN_BYTES[window] // 4
+    for value in attributes.values():
+        if type(value) is str and len(value) >= least and (len(value) >= 4 * least or not value.isascii()):
+            return True
+    return any(has_long_text(event.attributes, (), window) for event in events)
 
 
 def remove_repeats(
@@ -54,12 +57,14 @@ def remove_repeats(
     setting: Setting,
     lists: Mapping[str, tuple[ListPlace, ...]],
     is_catch_up: bool,
+    request: int,
 ) -> Removal | None:
     """None if the span has nothing to give or take, or is past the format's limits.
 
     Args:
         lists: The lists that a ledger numbers, by the attribute that they are in.
         is_catch_up: Whether its messages must stand alone, since they are to mend a loss.
+        request: The number of the pool's request that it will be in. With 0, no catch-up is due.
     """
     window = "delta" if setting.is_delta else "turn"
     candidates = _candidates(span, setting, lists, MIN_BYTES[window])
@@ -70,14 +75,18 @@ def remove_repeats(
     changes: dict[int, dict[str, str]] = {}
     for level, rule, event, key, text in candidates:
         is_message = event >= 0 or key in lists or key.startswith(texts.FLAT_HISTORIES)
-        cut, shape = cutter.attribute(
-            text,
-            level,
-            rule,
-            is_prose=key.endswith(texts.PROSE),
-            request=math.inf if is_catch_up and is_message else pool.requests + 1,
-            in_ledger=is_message and is_stale and _is_all_in_list(lists.get(key)),
-        )
+        try:
+            cut, shape = cutter.attribute(
+                text,
+                level,
+                rule,
+                is_prose=key.endswith(texts.PROSE),
+                request=math.inf if is_catch_up and is_message else request,
+                in_ledger=is_message and is_stale and _is_all_in_list(lists.get(key)),
+            )
+        except ValueError:
+            # An object uses a name twice.
+            return None
         if shape == KEPT:
             continue
         if _is_too_deep(cut):
@@ -113,16 +122,12 @@ def _candidates(
     found = []
     for at, is_viewed, attributes in holders:
         sparse = None
-        for key, value in attributes.items():
-            if type(value) is not str or (
-                len(value) < least and (value.isascii() or len(value) < least // 3)
-            ):
-                continue
+        for key, value in _long_texts(attributes, least):
             if not (ruled := rule_for(key, setting, is_viewed, lists.get(key, ()))):
                 continue
             if _indices_in(key):
-                sparse = _sparse_lists(attributes) if sparse is None else sparse
-                if key.startswith(sparse):
+                sparse = _sparse_lists(tuple(attributes)) if sparse is None else sparse
+                if sparse and key.startswith(sparse):
                     continue
             try:
                 if len(text := value.encode()) >= (least if _is_content(key) else MIN_BYTES["turn"]):
@@ -130,7 +135,17 @@ def _candidates(
             except UnicodeEncodeError:
                 # The OTLP encoder drops such an attribute.
                 continue
-    return sorted(found, key=lambda each: -each[0])
+    found.sort(key=itemgetter(0), reverse=True)
+    return found
+
+
+def _long_texts(attributes: Mapping[str, Any], least: int) -> list[tuple[str, str]]:
+    """Those that may have this many bytes. A character has at most four."""
+    return [
+        (key, value)
+        for key, value in attributes.items()
+        if type(value) is str and (len(value) >= least or (not value.isascii() and 4 * len(value) >= least))
+    ]
 
 
 @lru_cache(maxsize=4096)
@@ -139,11 +154,18 @@ def _is_content(key: str) -> bool:
     return texts.CONTENT.search(key) is not None
 
 
-def _sparse_lists(attributes: Mapping[str, Any]) -> tuple[str, ...]:
+def _sparse_lists(keys: tuple[str, ...]) -> tuple[str, ...]:
     """The flat lists whose indices have holes. Phoenix closes those, and so renames the attributes."""
-    items = set(chain.from_iterable(map(_indices_in, attributes)))
+    return _few_sparse_lists(keys) if len(keys) < 100 else _all_sparse_lists(keys)
+
+
+def _all_sparse_lists(keys: tuple[str, ...]) -> tuple[str, ...]:
+    items = set(chain.from_iterable(map(_indices_in, keys)))
     lengths = Counter([prefix for prefix, _ in items])
     return tuple({prefix for prefix, index in items if index >= lengths[prefix]})
+
+
+_few_sparse_lists = lru_cache(maxsize=128)(_all_sparse_lists)
 
 
 @lru_cache(maxsize=4096)

@@ -25,7 +25,7 @@ MAX_IDLE_SECONDS = 60 * 60
 MAX_AGE_SECONDS = 24 * 60 * 60
 #: How many pools of one owner a new span may join. Only marks give an owner more than one.
 _POOLS_PER_OWNER = 4
-#: What numbering pieces that nobody repeats may add: this share of the bytes exported, after a first allowance.
+#: Numbering pieces that never repeat may add this share of the bytes exported, after a first allowance.
 _CREDIT_SHARE, _FIRST_CREDIT, _MAX_CREDIT = 0.01, 2_000, 100_000
 
 
@@ -132,6 +132,8 @@ class Store:
 
     def end_trace(self, trace_id: int) -> None:
         """Forget the trace's own pools, each as soon as no ledger needs it."""
+        if trace_id not in self._pools_of_trace:
+            return
         with self.lock:
             for pool in self._pools_of_trace.pop(trace_id, ()):
                 if not self._ledgers_of_pool[pool]:

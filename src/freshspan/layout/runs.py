@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain, compress, count, repeat
+from operator import ne, sub
 
 #: The most items that the lists of one span may have together, and the most pieces that it may name.
 MAX_ITEMS = 100_000
@@ -18,17 +19,23 @@ def pack_numbers(numbers: Sequence[int]) -> list[int]:
     """
     if not numbers:
         return []
-    if numbers == list(range(numbers[0], numbers[0] + len(numbers))):
+    if numbers[-1] - numbers[0] == len(numbers) - 1 and numbers == list(
+        range(numbers[0], numbers[0] + len(numbers))
+    ):
         return [0, numbers[0], len(numbers)]
-    breaks = [i for i, (a, b) in enumerate(pairwise(numbers), 1) if b != a + 1]
+    breaks = compress(count(1), map(ne, map(sub, numbers[1:], numbers), repeat(1)))
     packed: list[int] = []
-    ends = [0]
-    for first, stop in pairwise([0, *breaks, len(numbers)]):
+    ends, first = [0], 0
+    for stop in (*breaks, len(numbers)):
         start = numbers[first]
-        distances = [abs(start - end) for end in ends]
-        back = distances.index(min(distances))
-        packed += (back, start - ends[back], stop - first)
-        ends = [start + stop - first, *ends[: _REACH - 1]]
+        back, distance = 0, start - ends[0]
+        for at, end in enumerate(ends):
+            if distance and abs(start - end) < abs(distance):
+                back, distance = at, start - end
+        packed += (back, distance, stop - first)
+        ends.insert(0, start + stop - first)
+        del ends[_REACH:]
+        first = stop
     return packed
 
 

@@ -72,8 +72,8 @@ class PieceIndex:
                     self._known.get(number) or self._piece(number, depth + 1) for number in part.numbers
                 ]
                 found = list(filter(None, pieces))
-                if part.stub == notes.EMPTY_OBJECT:
-                    found = list(filter(notes.is_object, found))
+                if part.stub in notes.EMPTY_VALUES:
+                    found = [text for text in found if notes.emptied(text) == part.stub]
                 self.lacking += len(pieces) - len(found)
                 if size + sum(map(len, found)) + len(part.separator) * len(found) > self._room:
                     raise TooLarge

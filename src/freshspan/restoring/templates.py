@@ -40,7 +40,7 @@ class Matcher:
         holes, sign = self._holes, shape.sign
         template: Template = []
         if sign in (NOTE, EMPTY):
-            if not (notes.is_note(text) if sign == NOTE else text == notes.EMPTY_OBJECT):
+            if not (notes.is_note(text) if sign == NOTE else text in notes.EMPTY_VALUES):
                 raise ValueError("a hole has changed")
             template.append(self._hole(1, text, b"", is_silent=sign == EMPTY, in_string=in_string))
         elif sign in quoting.STYLES:
@@ -50,7 +50,7 @@ class Matcher:
         elif sign == splitting.LINES:
             template = self._lines(text, shape)
         elif sign in splitting.SPLITTERS:
-            template = self._children(splitting.SPLITTERS[sign](text), shape, in_string)
+            template = self._children(text, shape, in_string)
         elif sign == GROUP:
             if splitting.count_lines(text) != sum(line.repeat for line in shape.children):
                 raise ValueError("the count of lines has changed")
@@ -62,22 +62,27 @@ class Matcher:
             self.given.append((next(self._numbers), template))
         return template
 
-    def _children(self, split: splitting.Split, shape: Shape, in_string: bool) -> Template:
+    def _children(self, text: bytes, shape: Shape, in_string: bool) -> Template:
+        split = splitting.SPLITTERS[shape.sign](text)
         if sum(child.repeat for child in shape.children if child.sign != DROPPED) != len(split.children):
             raise ValueError("the count of items has changed")
-        template: Template = [split.gaps[0]]
-        at = 0
+        holes, at = self._holes, 0
+        #: For each child, the dropped items before it and then the child itself.
+        children: list[Template] = [[] for _ in split.children]
         for child in shape.children:
-            if child.sign == DROPPED:
-                template.append(
-                    self._hole(child.repeat, b"", shape.separator, is_silent=True, in_string=in_string)
-                )
+            if child.sign == DROPPED and at < len(children):
+                hole = self._hole(child.repeat, b"", shape.separator, is_silent=True, in_string=in_string)
+                children[at].append(hole)
                 continue
             for _ in range(child.repeat):
-                template += self.match(split.children[at], child, in_string)
+                if at == len(children):
+                    raise ValueError("the last item is never dropped")
+                children[at] += self.match(bytes(split.children[at]), child, in_string)
                 at += 1
-                template.append(split.gaps[at])
-        return template
+        if self._holes == holes:
+            return [text]
+        first, *gaps = split.gaps_in(text)
+        return [first, *(part for child, gap in zip(children, gaps, strict=True) for part in (*child, gap))]
 
     def _lines(self, text: bytes, shape: Shape) -> Template:
         lines, at = splitting.split_lines(text), 0

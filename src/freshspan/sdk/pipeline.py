@@ -7,7 +7,6 @@ import os
 import time
 import weakref
 from collections.abc import Sequence
-from typing import cast
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
@@ -49,7 +48,7 @@ class Pipeline:
             views = list(map(view, spans))
             notes = self.tracker.take_notes(views)
             # The engine asks for each span, since a burst can fill the queue while one batch is bounded.
-            batch = self.engine.batch(views, notes.lineages, hurry=cast(bool, private.Backlog()))
+            batch = self.engine.batch(views, notes.lineages, hurry=private.Backlog().is_long)
         except Exception as error:
             self.engine.problems.unexpected("a batch was exported unchanged", error)
             return self.exporter.export(spans)

@@ -118,7 +118,7 @@ def root_processor(provider: TracerProvider) -> SpanProcessor:
 
 
 class Backlog:
-    """True whenever a quarter of the queue is waiting, if it was made on a batch processor's own thread.
+    """Long whenever a quarter of the queue is waiting, if it was made on a batch processor's own thread.
 
     That thread is the one link to the queue from an exporter, which may be behind any number of layers.
     """
@@ -130,5 +130,5 @@ class Backlog:
         self._queue: Sized = owner._queue if is_running else ()
         self._capacity: int = owner._max_queue_size if is_running else 1
 
-    def __bool__(self) -> bool:
+    def is_long(self) -> bool:
         return len(self._queue) * 4 >= self._capacity

@@ -39,12 +39,21 @@ def event_size(event: Event) -> int:
 
 def attributes_size(attributes: Mapping[str, Any] | None, dropped: int = 0) -> int:
     size = number_size(dropped) if dropped else 0
+    # This loop runs for every attribute that is exported, so the usual cases make no call.
     for key, value in attributes.items() if attributes else ():
-        # Most attributes are short ASCII text, for which each of the four lengths takes one byte.
-        if type(value) is str and (length := len(key) + len(value)) < 122 and (key + value).isascii():
-            size += length + 8
-        else:
-            size += attribute_size(key, value)
+        if type(value) is str and key.isascii():
+            length = len(value) if value.isascii() else len(value.encode(errors="surrogatepass"))
+            if (total := len(key) + length) < 122:
+                # Each of the four lengths takes one byte.
+                size += total + 8
+                continue
+            if 128 <= length < 16_000 and len(key) < 128:
+                size += total + 11
+                continue
+        elif type(value) is int and 0 <= value < 16_384 and len(key) < 100 and key.isascii():
+            size += len(key) + (8 if value < 128 else 9)
+            continue
+        size += attribute_size(key, value)
     return size
 
 

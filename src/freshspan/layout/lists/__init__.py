@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any
 
 from msgspec import Struct
-from openinference.semconv.trace import SpanAttributes
 
 from freshspan.conventions import lists as tables
 from freshspan.conventions.kinds import Kind

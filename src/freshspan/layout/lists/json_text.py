@@ -11,6 +11,8 @@ from array import array
 from itertools import chain
 from typing import Any
 
+from xxhash import xxh3_64_intdigest
+
 from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import OPAQUE, named_role, role_of
 from freshspan.layout import Address
@@ -33,6 +35,11 @@ _FIRST_NAME, _NEXT_NAME = (re.compile(f"{comma}{_W}({_STRING}){_W}:{_W}") for co
 _FIRST_ITEM = re.compile(rf"{_W}(?![ \t\r\n\]])")
 _BATCH = re.compile(rf'\[{_W}\[{_W}(?:"(\w{{1,16}})")?')
 _CONTAINER = re.compile(rf"{_W}[\[{{]")
+
+_SEED = hash(__name__) % 2**64
+_LONG, _MAX_SOUND_VALUES = 512, 1024
+#: The length and digest of long values that have been parsed, by the hash of their first characters.
+_sound_values: dict[int, tuple[int, int]] = {}
 
 # Numbers stay text: nothing reads them, and `int` refuses very long ones.
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode
@@ -78,7 +85,23 @@ class _Walk:
                 return self._single(at, node.kind, path)
             elif opening == "{" and node.children:
                 return self._object(at, node, path)
-        return self._parse(at)[1]
+        return self._skip(at)
+
+    def _skip(self, at: int) -> int:
+        """Step over a value that holds no list. A long one, such as the tools, is parsed only once."""
+        text = self._text
+        if text[at] not in "[{" or len(text) - at < _LONG:
+            return self._parse(at)[1]
+        opening = hash(text[at : at + _LONG // 4])
+        length, digest = _sound_values.get(opening, (0, 0))
+        if length and xxh3_64_intdigest(self._characters[at : at + length], _SEED) == digest:
+            return at + length
+        end = self._parse(at)[1]
+        if end - at >= _LONG:
+            if len(_sound_values) >= _MAX_SOUND_VALUES:
+                _sound_values.clear()
+            _sound_values[opening] = end - at, xxh3_64_intdigest(self._characters[at:end], _SEED)
+        return end
 
     def _parse(self, at: int) -> tuple[Any, int, bytes]:
         value, end = _decode(self._text, at)

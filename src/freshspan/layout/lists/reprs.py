@@ -1,6 +1,7 @@
 """A list inside a Python `repr` that is a string in JSON text: `{"ev": "Setup(input=[..., ...])"}`.
 
-Instrumentors write this for an argument that JSON cannot hold. Layout 1 cut such lists, and `show` reads them.
+Instrumentors write this for an argument that JSON cannot hold. Layout 1 cut such lists, and `show`
+reads them.
 """
 
 import json

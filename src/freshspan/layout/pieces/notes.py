@@ -3,7 +3,8 @@
 import re
 
 START = "[freshspan: "
-EMPTY_OBJECT = b"{}"
+#: What a repeated object becomes, or a further copy of the tools.
+EMPTY_VALUES = (b"{}", b"[]")
 
 _NOTE = re.compile(rb"\[freshspan: [0-9]+ [kM]?B omitted\]")
 
@@ -16,9 +17,9 @@ def note(size: int) -> bytes:
     return b"[freshspan: %d MB omitted]" % round(size / 10**6)
 
 
-def is_object(text: bytes) -> bool:
-    """Whether `{}` may stand for this text."""
-    return text.lstrip().startswith(b"{") and text.rstrip().endswith(b"}")
+def emptied(text: bytes) -> bytes:
+    """The text's first and last byte, which for an object or an array make one of `EMPTY_VALUES`."""
+    return text[:1] + text[-1:]
 
 
 def is_note(text: bytes) -> bool:

@@ -6,7 +6,6 @@ It counts children and lines, and holds no name, offset or content.
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby
 
 from msgspec import Struct
 
@@ -17,8 +16,10 @@ KEPT, NOTE, EMPTY, DROPPED = ".=~-"
 HOLES = (NOTE, EMPTY, DROPPED)
 #: Before a part that is a numbered piece.
 GIVEN = "+"
-#: Opens a text that is kept, with a `KEPT` for each of its lines. `END` closes it, and every other part that has children.
-GROUP, END = "g", ")"
+#: Opens a text that is kept, with a `KEPT` for each of its lines.
+GROUP = "g"
+#: Closes every part that has children.
+END = ")"
 
 MAX_DEPTH = 32
 
@@ -40,11 +41,14 @@ class Shape(Struct):
 
 
 def write(opener: str, children: Iterable[str]) -> str:
-    parts = [opener]
-    for child, run in groupby(children):
-        count = len(list(run))
-        parts.append(child if count == 1 else f"{count}{child}")
-    return "".join(parts) + END
+    shape, latest, count = opener, "", 1
+    for child in children:
+        if child == latest:
+            count += 1
+        else:
+            shape += latest if count == 1 else f"{count}{latest}"
+            latest, count = child, 1
+    return f"{shape}{latest}{END}" if count == 1 else f"{shape}{count}{latest}{END}"
 
 
 def lines(count: int) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
 
@@ -10,16 +11,16 @@ OBJECT, ARRAY, RECORD, SEQUENCE, LINES = "oarsl"
 
 
 class Split(msgspec.Struct):
-    children: Sequence[bytes]
+    #: For JSON, views into the text, which `bytes` copies out.
+    children: Sequence[Any]
     #: What stands before the first child, between each two, and after the last.
     gaps: list[bytes]
     #: Of an object's members.
     names: Sequence[str] = ()
 
-    def joined(self, children: Sequence[bytes]) -> bytes:
-        parts = [b""] * (2 * len(children) + 1)
-        parts[::2], parts[1::2] = self.gaps, children
-        return b"".join(parts)
+    def gaps_in(self, text: bytes) -> list[bytes]:
+        """An object's gaps are found only here, since most objects are read and not changed."""
+        return self.gaps or _gaps_in_object(text, self.children)
 
 
 _SPACE = rb"[ \t\r\n]*"
@@ -34,7 +35,7 @@ _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def split_array(text: bytes) -> Split:
     """The items of a JSON array."""
     try:
-        items = list(map(bytes, _decode_array(text)))
+        items = _decode_array(text)
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("not a JSON array") from None
     if not items:
@@ -58,7 +59,11 @@ def split_object(text: bytes) -> Split:
         members = _decode_object(text)
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("not a JSON object") from None
-    values, gaps, at = list(map(bytes, members.values())), [], 0
+    return Split(list(members.values()), [], list(members))
+
+
+def _gaps_in_object(text: bytes, values: Sequence[Any]) -> list[bytes]:
+    gaps, at = [], 0
     for value in values:
         gap = _BEFORE_VALUE.match(text, at)
         if not gap or not text.startswith(value, at := gap.end()):
@@ -67,7 +72,7 @@ def split_object(text: bytes) -> Split:
         at += len(value)
     if values and not _CLOSING_BRACE.fullmatch(text, at):
         raise ValueError("a name is used twice")
-    return Split(values, [*gaps, text[at:]], list(members))
+    return [*gaps, text[at:]]
 
 
 # In these patterns the next byte always decides the way, so a match that fails takes linear time too.
@@ -131,7 +136,9 @@ def split_lines(text: bytes) -> list[bytes]:
 
 
 def count_lines(text: bytes) -> int:
-    return text.count(b"\n") + text.count(b"\\n") + (not line_end(text))
+    # Looking for one byte is far quicker than counting, and most texts have only one kind of end.
+    written = text.count(b"\\n") if b"\\" in text else 0
+    return written + (text.count(b"\n") if b"\n" in text else 0) + (not line_end(text))
 
 
 def line_end(line: bytes) -> bytes:
