@@ -2,18 +2,15 @@
 
 import base64
 import json
-import re
 import zlib
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from freshspan import layout
-from freshspan.layout import Layout, LayoutError, ListLayout
-
-PAGE = (Path(__file__).parents[2] / "docs" / "format.md").read_text(encoding="utf-8")
+from freshspan.layout import Layout, LayoutError, ListLayout, runs
+from freshspan.layout.dictionaries import DICTIONARIES
 
 
 def written(content, ledger="ledger"):
@@ -24,19 +21,22 @@ def written(content, ledger="ledger"):
     return "1:" + base64.urlsafe_b64encode(packed).decode().rstrip("=")
 
 
-def test_the_page_has_the_dictionary():
-    assert re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1].replace("\n", "").encode() == layout.DICTIONARY
+def test_the_dictionaries_never_change():
+    assert {version: zlib.crc32(text) for version, text in DICTIONARIES.items()} == {
+        "1": 3061363014,
+        "2": 2520693960,
+    }
 
 
-@given(st.lists(st.integers(0, 40), unique=True))
+@given(st.lists(st.integers(0, 40)))
 def test_numbers_come_back(numbers):
-    assert layout.unpack_numbers(layout.pack_numbers(numbers)) == numbers
+    assert runs.unpack_numbers(runs.pack_numbers(numbers)) == numbers
 
 
 @given(st.lists(st.booleans()))
 def test_presence_comes_back(flags):
     positions = [position for position, flag in enumerate(flags) if flag]
-    entry = ListLayout("flat", "a", (), [], layout.pack_presence(tuple(positions), len(flags))[1])
+    entry = ListLayout("flat", "a", (), [], runs.pack_presence(tuple(positions), len(flags))[1])
     assert (entry.present(), entry.length) == (positions, len(flags))
 
 
@@ -73,9 +73,32 @@ def test_a_layout_belongs_to_its_ledger():
         layout.decode(written([0, False, [entry()]]), "another")
 
 
+def test_a_layout_belongs_to_its_pool():
+    text = layout.encode(Layout(0, False, []), "ledger", "pool")
+    assert layout.decode(text, "ledger", "pool") == layout.decode(text, "ledger")
+    with pytest.raises(LayoutError):
+        layout.decode(text, "ledger", "another")
+
+
+@pytest.mark.parametrize(
+    ("shape", "pieces"),
+    [
+        *(
+            (shape, [0, 0, 1])
+            for shape in ("", ".", "==", "2=", "+=", "a=", "=)", "x", "a" * 99 + "=" + ")" * 99)
+        ),
+        ("a,99999999-.)", [0, 0, 99999999]),
+        ("a1000a1000=))", [0, 0, 100_000] * 10),
+    ],
+)
+def test_a_shape_that_makes_no_sense_is_refused(shape, pieces):
+    with pytest.raises(LayoutError, match="damaged or claims an absurd size"):
+        layout.decode(written([0, False, [], -1, [["input.value", shape]], pieces]), "ledger")
+
+
 def test_an_unknown_version_is_refused():
     with pytest.raises(LayoutError, match="unknown version"):
-        layout.decode("2" + written([0, False, []])[1:], "ledger")
+        layout.decode("3" + written([0, False, []])[1:], "ledger")
 
 
 def test_no_layout_is_written_that_could_not_be_read():

@@ -37,6 +37,11 @@ def kept(history, **options):
     return messages
 
 
+def starts(messages):
+    """The messages without the text of results, which in a raw request may be a note."""
+    return [each | {"content": None} if each["role"] == "tool" else each for each in messages]
+
+
 def steps(count, size=0):
     return [each for n in range(count) for each in (calls(f"c{n}"), result(f"c{n}", f"r{n}" + "." * size))]
 
@@ -83,8 +88,10 @@ def test_turns_keeps_that_many():
 def test_a_long_turn_keeps_its_newest_steps_and_its_first_and_latest_user_messages():
     work = steps(10, 1000)
     history = [*PAST, user("task"), *work[:4], user("early"), *work[4:8], user("late"), *work[8:]]
-    assert kept(history, max_turn_bytes=3000) == [system(), user("task"), user("late"), *work[-4:]]
-    assert kept(history, max_turn_bytes=None) == [system(), *history[len(PAST) :]]
+    assert starts(kept(history, max_turn_bytes=3000)) == starts(
+        [system(), user("task"), user("late"), *work[-4:]]
+    )
+    assert starts(kept(history, max_turn_bytes=None)) == starts([system(), *history[len(PAST) :]])
 
 
 def test_a_question_larger_than_the_cap_is_not_kept_besides():
@@ -189,7 +196,7 @@ def test_turn_keeps_tools_and_instructions_only_where_viewers_read_them():
 def test_delta_leaves_out_every_unchanged_tool_and_instruction():
     attributes, request = second_span_with_tools("delta", then=[*TOOLS, tool("new")])
     assert [attributes.get(key) for key in SHOWN] == ["[]", "[]", None]
-    assert (request["system"], request["tools"]) == ("", [tool("new")])
+    assert (request["system"], request["tools"]) == (f"[freshspan: {len(RULES)} B omitted]", [tool("new")])
 
 
 def anthropic_answer(*blocks):

@@ -103,7 +103,7 @@ def deleting(*keys):
     return pytest.param(lambda attributes: [attributes.pop(key) for key in keys], id=f"no {' '.join(keys)}")
 
 
-BOOKKEEPING = [f"freshspan.{name}" for name in ("layout", "ledger", "call", "omitted", "freshness")]
+BOOKKEEPING = [f"freshspan.{name}" for name in ("layout", "pool", "ledger", "call", "omitted", "freshness")]
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,10 @@ BOOKKEEPING = [f"freshspan.{name}" for name in ("layout", "ledger", "call", "omi
     [
         *(cut_json, delete_raw_message, delete_flat_message),
         *(setting("input.value", value) for value in ("__REDACTED__", "[]", '{"messages": 1}', 7)),
-        *(setting("freshspan.layout", value) for value in ("", "1:", "1:****", "2:AAAA", 1)),
+        *(setting("freshspan.layout", value) for value in ("", "1:", "1:****", "2:AAAA", "3:AAAA", 1)),
+        setting("freshspan.pool", "****"),
         setting("freshspan.ledger", "****"),
-        *(deleting(*BOOKKEEPING[:count]) for count in range(1, 6)),
+        *(deleting(*BOOKKEEPING[:count]) for count in range(1, 7)),
         *(deleting("input.value"), deleting("freshspan.ledger")),
     ],
 )
@@ -163,7 +164,9 @@ def test_random_damage_never_passes_for_a_whole_history(rig):
 
 def claiming(span, length):
     entry = ListLayout("flat", "llm.input_messages", (), [0, 0, length], [3, length - 3])
-    text = layout.encode(Layout(0, False, [entry]), span.attributes["freshspan.ledger"])
+    text = layout.encode(
+        Layout(0, False, [entry]), span.attributes["freshspan.ledger"], span.attributes["freshspan.pool"]
+    )
     return edited(span, lambda attributes: attributes.update({"freshspan.layout": text}))
 
 

@@ -1,6 +1,7 @@
 """State is bounded, holds no text, and ends with what it describes."""
 
 import gc
+import json
 import weakref
 from types import FunctionType, ModuleType
 
@@ -117,12 +118,12 @@ def test_nothing_remains_of_an_agent_without_a_session():
 
 def test_an_agent_that_only_carries_state_is_released_too():
     stage = Stage()
-    state = {**AGENT, "input.value": llm_attributes(dialogue(2))["input.value"]}
+    state = {**AGENT, "gen_ai.input.messages": json.dumps(dialogue(2, padding=300))}
     agent = stage.tracer.start_span("agent", attributes=state)
     agent.end()
     stage.flush()
     assert stage.sink.delivered[0].attributes["freshspan.freshness"] == "fresh"
-    assert len(stage.pipeline.engine.store) == 0
+    assert (len(stage.pipeline.engine.store), stage.pipeline.engine.store.memory) == (0, 0)
 
 
 @pytest.mark.parametrize("between", [0, 2])

@@ -24,7 +24,7 @@ def assert_linear(spans):
 )
 @pytest.mark.parametrize("shape", traffic.SHAPES)
 def test_shape(shape, owner, options):
-    rig = Rig(**options)
+    rig = Rig(resend=False, **options)
     with rig.agent() if owner == "agent" else nullcontext():
         for history in islice(shape(), 90 if shape is traffic.branching else 54):
             rig.call(history, session="s" if owner == "session" else None)

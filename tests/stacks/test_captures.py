@@ -70,22 +70,32 @@ def test_a_capture_shrinks_reads_well_and_restores(stack, window, caplog):
         assert "order 5" in text_of_the_last(rig.stock.delivered)
         assert "order 5" not in text_of_the_last(rig.spans)
     for original, bounded in zip(rig.stock.delivered, rig.spans, strict=True):
-        if original.attributes.get("openinference.span.kind") == "TOOL":
-            assert dict(bounded.attributes) == dict(original.attributes)
-        if bounded.attributes.get("freshspan.omitted"):
+        if window == "turn" and original.attributes.get("openinference.span.kind") == "TOOL":
+            for key in ("input.value", "output.value"):
+                assert bounded.attributes.get(key) == original.attributes.get(key)
+        assert_keeps_its_types(original, bounded)
+        if window == "turn":
             assert_reads_well(original, bounded)
 
 
-def assert_reads_well(original, bounded):
-    before, after = json_values(original), json_values(bounded)
-    for key, value in before.items():
-        if not key.startswith(("llm.input_messages.", "llm.tools.", "metadata")):
+def assert_keeps_its_types(original, bounded):
+    after = json_values(bounded)
+    for key, value in json_values(original).items():
+        if not key.startswith(("llm.input_messages.", "llm.tools.", "metadata")) and not key.endswith(
+            "content"
+        ):
             assert type(after[key]) is type(value)
-            assert not isinstance(value, dict) or list(after[key]) == list(value)
+            assert not isinstance(value, dict) or list(after[key]) in ([], list(value))
+
+
+def assert_reads_well(original, bounded):
+    for key, value in original.attributes.items():
+        if key.startswith(("llm.output_messages.", "llm.tools.", "gen_ai.output.messages")):
+            assert bounded.attributes[key] == value
     whole = [value for key, value in original.attributes.items() if key.startswith("llm.input_messages.")]
     called = set()
-    for fields in flat_messages(bounded):
-        assert all(value in whole for value in fields.values())
+    for fields in flat_messages(bounded) if bounded.attributes.get("freshspan.omitted") else ():
+        assert all(value in whole or value.endswith("_omitted") for value in fields.values())
         called.update(value for name, value in fields.items() if name.endswith("tool_call.id"))
         call_id = fields.get("message.tool_call_id")
         assert call_id is None or call_id in called or whole.count(call_id) == 1

@@ -109,7 +109,7 @@ def test_nested_tools_and_instructions_are_left_out_once_sent(wrapper):
     for turns in (1, 2):
         request = {"contents": dialogue(turns), wrapper: settings}
         span = rig.emit(LLM | {"input.value": json.dumps(request)})
-    assert json.loads(span.attributes["input.value"])[wrapper] == {"tools": [], "system_instruction": ""}
+    assert json.loads(span.attributes["input.value"])[wrapper] == {}
     rig.assert_restores()
 
 
@@ -133,10 +133,10 @@ def test_an_output_is_bounded_only_where_it_repeats_the_input():
     echoing, replying = Rig(), Rig()
     reply = json.dumps({"messages": [assistant("Working."), assistant("Done.")]})
     for turns in (1, 2, 3):
-        request = json.dumps({"messages": dialogue(turns)})
+        request = json.dumps({"messages": dialogue(turns, padding=200)})
         echoed = echoing.emit(LLM | {"input.value": request, "output.value": request})
         replied = replying.emit(LLM | {"input.value": request, "output.value": reply})
-    assert echoed.attributes["output.value"] == echoed.attributes["input.value"] != request
+    assert json.loads(echoed.attributes["output.value"])["messages"] == dialogue(3, padding=200)[-2:]
     assert replied.attributes["input.value"] == echoed.attributes["input.value"]
     assert replied.attributes["output.value"] == reply
     echoing.assert_restores()

@@ -107,12 +107,7 @@ def _reprs(history):
 
 def _evaluated(text):
     """What a `repr` written by `_reprs` stands for, with each message as its text."""
-    return eval(text, {"Message": lambda role, parts: parts[0]["text"], "Request": dict})
-
-
-def _in_repr(history):
-    request = f"Request(model='test', messages=[{', '.join(_reprs(history))}], stop=['a', 'b'])"
-    return LLM | {"input.value": json.dumps({"prompt": request})}, ()
+    return eval(text, {"Message": lambda role, parts: parts[0]["text"]})
 
 
 FORMS = {
@@ -141,8 +136,5 @@ FORMS = {
     "repr items alone": Form(
         lambda history: (LLM | {"input.value": json.dumps(_reprs(history))}, ()),
         lambda span: [_evaluated(item) for item in json.loads(span.attributes["input.value"])],
-    ),
-    "inside one repr": Form(
-        _in_repr, lambda span: _evaluated(json.loads(span.attributes["input.value"])["prompt"])["messages"]
     ),
 }

@@ -1,11 +1,11 @@
-"""A state machine that mixes calls, marks, agents, failures, evictions and restarts.
+"""A state machine that mixes calls, marks, agents, failures, silent losses, evictions and restarts.
 
 tests/promises/test_machine.py runs it briefly with a fixed seed, and scripts/soak.py at length.
 """
 
 import json
 import re
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from itertools import count
 
 from hypothesis import strategies as st
@@ -17,7 +17,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 import freshspan
 from freshspan import layout
 from freshspan.layout.attributes import BOOKKEEPING, HISTORY_SPAN
-from freshspan.restoring import Archive
+from freshspan.layout.pieces import shapes
+from freshspan.restoring import Archive, group_of
 from freshspan.sdk.spans import readable, view
 from support import chat
 from support.rig import Sink, contents, wire_bytes
@@ -76,7 +77,9 @@ class Conversations(RuleBasedStateMachine):
     )
     def start(self, **options):
         self.outcomes, self.words = deque(), count(1)
-        self.sink = Sink(lambda *_: self.outcomes.popleft() if self.outcomes else "ok")
+        self.sink, self.answers = Sink(self.answer), []
+        #: The pools that have lost a request. By ledger: how many requests were acknowledged, and which lost.
+        self.spoiled, self.acknowledged, self.lost = set(), Counter(), defaultdict(list)
         self.stage = Stage(self.sink, **options)
         self.tracers = [self.stage.tracer, self.stage.tracer, self.stage.tracer_of("other")]
         # All begin alike, so that only their tenants keep them apart.
@@ -87,6 +90,10 @@ class Conversations(RuleBasedStateMachine):
         self.tenants, self.epochs, self.marks = {}, {}, Counter()
         self.ledgers, self.originals, self.checked = {}, {}, 0
         self.delivered, self.stored, self.redacted = Archive(), Archive(), Archive()
+
+    def answer(self, *_):
+        self.answers.append(self.outcomes.popleft() if self.outcomes else "ok")
+        return self.answers[-1]
 
     def text(self, size=10):
         return f"secret{next(self.words)} é" + "." * size
@@ -148,7 +155,9 @@ class Conversations(RuleBasedStateMachine):
     @rule(
         index=_indices,
         edits=st.lists(st.sampled_from(EDITS), min_size=1, max_size=5),
-        outcomes=st.lists(st.sampled_from(["ok", "ok", "fail", "raise", "store and fail"]), max_size=4),
+        outcomes=st.lists(
+            st.sampled_from(["ok", "ok", "fail", "raise", "store and fail", "lose"]), max_size=4
+        ),
         flush=st.sampled_from(["each", "once", "later"]),
     )
     def converse(self, index, edits, outcomes, flush):
@@ -159,6 +168,16 @@ class Conversations(RuleBasedStateMachine):
                 self.stage.flush()
         if flush == "once":
             self.stage.flush()
+
+    @rule(
+        lost=st.sets(st.integers(0, 8), min_size=1, max_size=3),
+        form=st.sampled_from(list(FORMS)),
+        how=st.sampled_from(["turn", "step", "large"]),
+    )
+    def converse_until_a_catch_up(self, lost, how, form):
+        self.outcomes = deque("lose" if at in lost else "ok" for at in range(9))
+        self.callers.append((0, form, 0, 3, f"session {next(self.words)}", None))
+        self.converse(0, [how] * 9, [], "each")
 
     @precondition(lambda self: self.callers)
     @rule(how=st.sampled_from(EDITS))
@@ -197,18 +216,21 @@ class Conversations(RuleBasedStateMachine):
         while self.stage.originals:
             span = self.stage.originals.pop()
             self.originals[span.context.span_id] = span
-        delivered, stored = set(map(id, self.sink.delivered)), set(map(id, self.sink.stored))
         # Request by request, so that no span is saved by a later one.
-        for request in self.sink.requests[self.checked :]:
-            assert wire_bytes(request) <= self.stage.options.max_request_bytes
+        for request, answer in list(zip(self.sink.requests, self.answers, strict=True))[self.checked :]:
+            # Only a history can be sent ahead.
+            is_lone_state = len(request) == 1 and "freshspan.ledger" not in request[0].attributes
+            assert is_lone_state or wire_bytes(request) <= self.stage.options.max_request_bytes
             for span in request:
                 self.content_stays_where_it_was(span)
                 self.tenants_stay_apart(span)
-            if id(request[0]) in stored:
+            if answer in ("ok", "store and fail"):
                 self.nothing_is_lost(self.stored, request)
-            if id(request[0]) in delivered:
+            if answer == "ok":
                 self.nothing_is_lost(self.delivered, request)
                 self.nothing_is_lost(self.redacted, request, _redacted)
+            if answer in ("ok", "lose"):
+                self.catch_ups_mend(request, is_lost=answer == "lose")
             else:
                 seen["failed"] += 1
         self.checked = len(self.sink.requests)
@@ -223,9 +245,29 @@ class Conversations(RuleBasedStateMachine):
         for span in request:
             archive.add(span)
         for restored in archive.restore_all(request):
-            assert not restored.missing, restored.describe()
+            if restored.missing:
+                assert (
+                    group_of(next(s for s in request if s.span_id == restored.span.span_id))[1]
+                    in self.spoiled
+                )
+                seen["incomplete"] += 1
+                continue
             original = self.originals[restored.span.span_id]
             assert contents(readable(restored.span)) == contents(downstream(original))
+
+    def catch_ups_mend(self, request, is_lost):
+        """A ledger's 8th and 24th request carry all that came before, so their first call has all its messages."""
+        firsts = {span.attributes.get("freshspan.ledger"): span for span in reversed(request)}
+        self.spoiled.update(span.attributes.get("freshspan.pool") for span in request if is_lost)
+        for ledger, span in firsts.items():
+            number = self.acknowledged[ledger] + 1
+            self.lost[ledger] += [number] * is_lost
+            if ledger is None or span.name == HISTORY_SPAN:
+                continue
+            self.acknowledged[ledger] = number
+            if number in (8, 24) and self.lost[ledger] and number not in self.lost[ledger]:
+                assert not any(state.gaps for state in self.delivered.restore(view(span)).lists.values())
+                seen["mended"] += 1
 
     def content_stays_where_it_was(self, span):
         assert _words(span) <= _words(self.originals[_source(span)])
@@ -233,17 +275,26 @@ class Conversations(RuleBasedStateMachine):
         assert set(ours) <= set(BOOKKEEPING)
         if ours:
             # A digest would be a large number, or text that is not the name of an attribute.
-            for entry in layout.decode(ours["freshspan.layout"], ours["freshspan.ledger"]).lists:
+            described = layout.layout_of(ours)
+            assert all(abs(number) < 10**6 for number in described.pieces)
+            assert not any(
+                re.search(r"[0-9]{5}|secret", text.shape + text.attribute) for text in described.texts
+            )
+            for entry in described.lists:
                 assert all(abs(number) < 10_000 for number in entry.numbers + entry.indices)
                 assert not "".join(gap for gap, _ in entry.spacing).strip(", \n")
                 assert set(entry.path) <= {"messages", "tools"}
-            seen["ahead" if span.name == HISTORY_SPAN else ours["freshspan.freshness"]] += 1
+            seen["ahead" if span.name == HISTORY_SPAN else ours.get("freshspan.freshness", "pool only")] += 1
+            seen["with holes"] += any(shapes.has_holes(text.shape) for text in described.texts)
             seen["omitting"] += bool(ours.get("freshspan.omitted"))
 
     def tenants_stay_apart(self, span):
+        source = _source(span)
+        per_trace = self.stage.options.share_within == "trace" and span.context.trace_id
+        if pool := span.attributes.get("freshspan.pool"):
+            whose = (self.tenants[source], per_trace)
+            assert self.ledgers.setdefault(pool, whose) == whose
         if ledger := span.attributes.get("freshspan.ledger"):
-            source = _source(span)
-            per_trace = self.stage.options.share_within == "trace" and span.context.trace_id
             whose = (self.tenants[source], self.epochs[source], per_trace)
             assert self.ledgers.setdefault(ledger, whose) == whose
             if span.name == HISTORY_SPAN:

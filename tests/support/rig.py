@@ -9,7 +9,7 @@ from support.chat import llm_attributes
 
 
 class Sink(SpanExporter):
-    """A backend. `outcome(request number, spans)` may answer "fail", "raise" or "store and fail"."""
+    """A backend. `outcome(request number, spans)` may answer "fail", "raise", "store and fail" or "lose"."""
 
     def __init__(self, outcome=lambda number, spans: "ok"):
         self.outcome = outcome
@@ -20,11 +20,11 @@ class Sink(SpanExporter):
         outcome = self.outcome(len(self.requests), spans)
         if outcome == "raise":
             raise ConnectionError("refused")
-        if outcome != "fail":
+        if outcome not in ("fail", "lose"):
             self.stored += spans
         if outcome == "ok":
             self.delivered += spans
-        return SpanExportResult.SUCCESS if outcome == "ok" else SpanExportResult.FAILURE
+        return SpanExportResult.SUCCESS if outcome in ("ok", "lose") else SpanExportResult.FAILURE
 
 
 class Rig:

@@ -51,10 +51,20 @@ class Cutter:
         self.has_seen_before = False
 
     def attribute(
-        self, text: bytes, level: Level, rule: Rule, *, is_prose: bool, request: float, in_ledger: bool
+        self,
+        text: bytes,
+        level: Level,
+        rule: Rule,
+        *,
+        is_prose: bool,
+        has_list: bool,
+        request: float,
+        in_ledger: bool,
     ) -> Cut:
         """`request` is the number of the pool's coming request; with infinity, nothing delivered counts."""
         self._level, self._request, self._mask = level, request, 1 << level | IN_LEDGER * in_ledger
+        if has_list:
+            return self._inside(text, rule, 0)
         if not is_prose and rule.looks_inside:
             if text.endswith(b'"') and _JSON_STRING.fullmatch(text):
                 return self._literal(text, rule, 0)
@@ -70,7 +80,7 @@ class Cutter:
             return text, KEPT
         if text.startswith(_QUOTES):
             return self._literal(text, rule, depth)
-        if text.startswith(b"{") or rule.empties_arrays:
+        if text.startswith(b"{") or rule.whole_arrays:
             return self._container(text, rule, depth)
         return self._inside(text, rule, depth)
 
@@ -115,7 +125,7 @@ class Cutter:
         digest = xxh3_64_intdigest(text, self._seed)
         if (piece := self._pool.pieces.get(digest)) and self._is_at_hand(piece):
             stub = notes.emptied(text)
-            if (stub == b"{}" and rule.empties) or (stub == b"[]" and rule.empties_arrays):
+            if rule.empties and (stub == b"{}" or (stub == b"[]" and rule.whole_arrays)):
                 self._take(piece)
                 return stub, EMPTY
             return self._inside(text, rule, depth, is_text) if rule.drops else (text, KEPT)
@@ -123,7 +133,7 @@ class Cutter:
         cut, shape = self._inside(text, rule, depth, is_text)
         if is_text and shape == KEPT:
             shape = _counted(text)
-        if self._drops > drops and not rule.empties_arrays:
+        if self._drops > drops and not rule.whole_arrays:
             # A state that grows will not be seen again, so no catch-up could mend its loss.
             self._depth_taken = max(outer_depth, self._depth_taken)
             return cut, shape
@@ -134,7 +144,8 @@ class Cutter:
             try:
                 split = splitting.SPLITTERS[way](text)
             except ValueError:
-                if _is_broken_json(text):
+                # A `repr` has no names by which to tell where a ledger's list is.
+                if not rule.numbers_values or _is_broken_json(text):
                     break
                 continue
             cut = self._items if way in (ARRAY, SEQUENCE) else self._members

@@ -32,8 +32,8 @@ class Rule:
     #: Whether a repeated object becomes `{}`, and whether an array loses its repeated items.
     empties: bool = False
     drops: bool = False
-    #: Whether a repeated array becomes `[]` instead.
-    empties_arrays: bool = False
+    #: Whether an array is one piece too, as an object is. Emptied, it becomes `[]`.
+    whole_arrays: bool = False
     #: Whether objects and items are pieces. In a list that a ledger numbers, only strings are.
     numbers_values: bool = True
     #: Whether to look for pieces inside a text that is new.
@@ -61,6 +61,7 @@ class Rule:
 
 _KEEP = Rule()
 _KEEP_WHOLE = Rule(looks_inside=False)
+_GO_WHOLE = Rule(Texts.GO, looks_inside=False)
 _KEEP_LIST = Rule(numbers_values=False, in_strings=_KEEP_WHOLE)
 _RAW_LIST = Rule(
     Texts.GO_IF_SHOWN, numbers_values=False, in_strings=replace(_KEEP_WHOLE, texts=Texts.GO_IF_SHOWN)
@@ -87,7 +88,10 @@ _SUMMARY = Rule(
 )
 
 # A further copy of the tools. Its last item would tell nothing.
-_COPY = replace(_DELTA, empties_arrays=True)
+_COPY = replace(_DELTA, whole_arrays=True)
+
+_FRESH_WRAPPER = Rule(children=dict.fromkeys(texts.TOOL_MEMBERS, Rule(whole_arrays=True)), default=_KEEP)
+_FRESH = replace(_FRESH_WRAPPER, default=_FRESH_WRAPPER)
 
 _DELTA_TOP = replace(_DELTA, children=dict.fromkeys(texts.TOOL_MEMBERS, _COPY), default=_DELTA)
 
@@ -140,6 +144,8 @@ def rule_for(
         return level, _with_lists(_DELTA_TOP, [(each.path, _DELTA_LIST) for each in lists])
     if key.startswith(texts.FLAT_TOOLS) or (is_call and key in texts.VIEWED_TOOLS):
         return None
+    if is_flat and setting.kind is Kind.OTHER and not setting.is_summary and key.endswith(texts.PROSE):
+        return level, _GO_WHOLE
     if is_flat or (is_viewed and (is_call or lists)):
         return level, _KEEP_WHOLE if is_flat else _KEEP_LIST
     return level, _turn_call_rule(key, setting, lists) if is_call else _turn_rule(key, setting)
@@ -155,7 +161,7 @@ def _turn_call_rule(key: str, setting: Setting, lists: tuple[ListPlace, ...]) ->
     if texts.REPLY.search(key) and not lists:
         return _REPLY
     if setting.is_fresh:
-        return _with_lists(_KEEP, [(each.path, _KEEP_LIST) for each in lists])
+        return _with_lists(_FRESH, [(each.path, _KEEP_LIST) for each in lists])
     if texts.INSTRUCTIONS.search(key) and not lists:
         return _RAW_LIST
     named: dict[str | int, Rule] = dict.fromkeys(

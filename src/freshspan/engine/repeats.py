@@ -80,6 +80,7 @@ def remove_repeats(
                 text,
                 level,
                 rule,
+                has_list=key in lists,
                 is_prose=key.endswith(texts.PROSE),
                 request=math.inf if is_catch_up and is_message else request,
                 in_ledger=is_message and is_stale and _is_all_in_list(lists.get(key)),
