@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExportResult
 
 import freshspan
-from freshspan.sdk import sender
+from freshspan.sdk import pipeline, sender
 from support.chat import dialogue, llm_attributes, user
 from support.rig import Rig, Sink, assert_same, wire_bytes
 from support.stage import AGENT, Stage
@@ -176,7 +176,9 @@ def behind_the_exporter(processor):
 
 
 @pytest.mark.parametrize("make", [freshspan.FreshnessSpanProcessor, behind_the_exporter])
-def test_while_the_queue_backs_up_small_spans_go_as_they_came_and_large_ones_do_not(make):
+def test_while_the_queue_backs_up_small_spans_go_as_they_came_and_large_ones_do_not(make, monkeypatch):
+    monkeypatch.setattr(pipeline, "_BURST_SECONDS", 600)
+
     def play(tracer):
         for number in range(90):
             history = dialogue(2, padding=10_000 if number % 10 == 0 else 0)
@@ -184,7 +186,7 @@ def test_while_the_queue_backs_up_small_spans_go_as_they_came_and_large_ones_do_
 
     calls = Backlog(play, make, max_queue_size=100, max_export_batch_size=20).sink.delivered[1:-1]
     bounded = [at for at, span in enumerate(calls) if "freshspan.freshness" in span.attributes]
-    assert bounded == [*range(0, 60, 10), *range(60, 90)]
+    assert bounded == [*range(0, 80, 10), *range(80, 90)]
 
 
 def test_a_burst_that_begins_while_a_batch_is_being_bounded_hurries_the_rest_of_it():

@@ -3,10 +3,11 @@
 Bounding comes after any queue, so a span that is unsampled or dropped is never referred to.
 """
 
+import math
 import os
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
@@ -18,6 +19,9 @@ from freshspan.sdk.sender import Sender
 from freshspan.sdk.spans import child_of, readable, view
 from freshspan.sdk.tracker import Tracker
 from freshspan.spans import Span
+
+#: A burst counts as going on for this long after the queue last backed up, as long as batches are full.
+_BURST_SECONDS = 3
 
 _live: "set[weakref.ref[Pipeline]]" = set()
 
@@ -31,6 +35,7 @@ class Pipeline:
         self.tracker = Tracker(self.engine)
         #: Whether it follows the spans of its providers even without `instrument`.
         self.has_processor = False
+        self._backed_up_at = -math.inf
         self._start_in_this_process()
         _live.add(weakref.ref(self, _live.discard))
         metrics.publish(_ledgers_held)
@@ -47,8 +52,7 @@ class Pipeline:
         try:
             views = list(map(view, spans))
             notes = self.tracker.take_notes(views)
-            # The engine asks for each span, since a burst can fill the queue while one batch is bounded.
-            batch = self.engine.batch(views, notes.lineages, hurry=private.Backlog().is_long)
+            batch = self.engine.batch(views, notes.lineages, hurry=self._hurry(len(spans)))
         except Exception as error:
             self.engine.problems.unexpected("a batch was exported unchanged", error)
             return self.exporter.export(spans)
@@ -65,6 +69,20 @@ class Pipeline:
         for agent in notes.finished_agents:
             self.engine.release(agent)
         return SpanExportResult.SUCCESS if is_delivered else SpanExportResult.FAILURE
+
+    def _hurry(self, count: int) -> Callable[[], bool]:
+        """Asked for each span, since a burst can fill the queue while one batch is bounded."""
+        backlog = private.Backlog()
+        # Bounding again as soon as the queue dips would keep it a quarter full, with less room for a spike.
+        is_burst = count >= backlog.batch_size and self._clock() - self._backed_up_at < _BURST_SECONDS
+
+        def hurry() -> bool:
+            if not backlog.is_long():
+                return is_burst
+            self._backed_up_at = self._clock()
+            return True
+
+        return hurry
 
     def _start_in_this_process(self) -> None:
         self._pid = os.getpid()

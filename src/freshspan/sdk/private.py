@@ -1,5 +1,6 @@
 """The private parts of the SDK that are read or replaced. `limits` and `listener` extend a few more."""
 
+import math
 import threading
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any, cast
@@ -129,6 +130,7 @@ class Backlog:
         is_running = isinstance(owner, BatchProcessor) and not owner._shutdown
         self._queue: Sized = owner._queue if is_running else ()
         self._capacity: int = owner._max_queue_size if is_running else 1
+        self.batch_size: float = owner._max_export_batch_size if is_running else math.inf
 
     def is_long(self) -> bool:
         return len(self._queue) * 4 >= self._capacity

@@ -85,7 +85,7 @@ class Sender:
         spans, began = list(map(delivery.convert, request.spans)), self._clock()
         is_delivered, seconds = self._export(spans), self._clock() - began
         # Under a backlog, sending the same again is cheaper than round trips that carry little.
-        may_be_chance = seconds < (_RETRIES_SECONDS if delivery.backlog else SLOW_SECONDS)
+        may_be_chance = seconds < (_RETRIES_SECONDS if delivery.backlog.is_long() else SLOW_SECONDS)
         if is_delivered or may_be_chance:
             self._round_trip = seconds
         if is_delivered:
@@ -126,7 +126,7 @@ class Sender:
 
         Waiting once for every 4 MB would overflow the queue or outlast a shutdown, so the default gives way.
         """
-        is_slow = self._round_trip >= (SLOW_SECONDS if backlog else _VERY_SLOW_SECONDS)
+        is_slow = self._round_trip >= (SLOW_SECONDS if backlog.is_long() else _VERY_SLOW_SECONDS)
         return _EXPORTERS_MAX_BYTES if is_slow and self._max_bytes == _DEFAULT_MAX_BYTES else self._max_bytes
 
     def _export(self, spans: list[ReadableSpan]) -> bool:
