@@ -18,6 +18,7 @@ PATTERNS = ((1, 100), (10, 200))
 _CALLS = 200
 #: Trials go on until this many requests have been played.
 _REQUESTS = 6000
+_NO_RESEND = Sdk("turn", resend=False)
 
 
 def run(data: Data) -> page.Sections:
@@ -26,8 +27,11 @@ def run(data: Data) -> page.Sections:
         for name, members in data.conversations
     ]
     rows = []
-    for title, sources in (("Whole traces", data.runs), ("Conversations", conversations)):
-        for pipeline in (TURN, DELTA, Sdk("turn", resend=False)) if sources else ():
+    for title, sources, pipelines in (
+        ("Whole traces", data.runs, (TURN, DELTA, _NO_RESEND)),
+        ("Conversations", conversations, (TURN, _NO_RESEND)),
+    ):
+        for pipeline in pipelines if sources else ():
             page.progress(f"loss: {title.lower()}, {pipeline.name}")
             requests = [each.spans() for source in sources for each in received_from(pipeline, source)[0]]
             shares = [f"{share_incomplete(requests, *pattern):.1%}" for pattern in PATTERNS]
