@@ -1,4 +1,4 @@
-"""Fuzz the JSON splicer and the layout parser: `python scripts/fuzz.py [SECONDS] [SEED]`.
+"""Fuzz the JSON splicer, the step that removes repeats, and the layout parser: `python scripts/fuzz.py [SECONDS] [SEED]`.
 
 The standard library's parser is the judge of what is valid JSON. A failure prints the seed of its
 case, which `python scripts/fuzz.py 0 SEED` runs alone.
@@ -11,6 +11,7 @@ import sys
 import time
 import zlib
 from itertools import count
+from pathlib import Path
 from random import Random
 
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
@@ -18,7 +19,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import freshspan
-from freshspan import layout
+from freshspan.layout.dictionaries import DICTIONARIES
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.texts import Values
 
 NAMES = ["messages", "tools", "system", "input", "config", "ev", "role", "content", "a b", "é", "*"]
 ROLES = ["system", "user", "assistant", "tool", "other"]
@@ -30,6 +34,7 @@ TEXTS = [
     "é😀",
     "\n",
     "long " * 20,
+    "longer\n" * 60,
     "Setup(input=[M(role='user', text='a, b'), M()])",
 ]
 NUMBERS = ["0", "-1.50", "1e400", "NaN", "true", "null"]
@@ -107,24 +112,42 @@ def is_json(text):
     return True
 
 
-def check_splicer(random):
-    """Each text restores byte for byte, valid JSON stays valid, and anything else goes out unchanged."""
+def pieced_texts(random):
+    """Values that repeat each other's parts, at any escaping. Some are spoiled."""
+    values = Values(random)
+    for _ in range(random.randint(2, 9)):
+        text = values.attribute()
+        while random.random() < 0.15:
+            cut = random.randrange(len(text) + 1)
+            text = text[:cut] + random.choice([*"[](){},'\"\\\n", ""]) + text[cut + random.randrange(3) :]
+        yield text
+
+
+def check_round_trip(random, kind, texts):
+    """Each text restores byte for byte, and JSON that is an object or an array stays JSON."""
     sink, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
     window = random.choice(["turn", "delta"])
     provider.add_span_processor(freshspan.FreshnessSpanProcessor(SimpleSpanProcessor(sink), window=window))
-    texts = list(requests(random))
     for text in texts:
-        attributes = {"openinference.span.kind": "LLM", "session.id": "s", "input.value": text}
+        attributes = {"openinference.span.kind": kind, "session.id": "s", "input.value": text}
         provider.get_tracer("fuzz").start_span("call", attributes=attributes).end()
     spans = sink.get_finished_spans()
     for text, span, restored in zip(texts, spans, freshspan.restore(spans), strict=True):
         assert restored.attributes["input.value"] == text
-        exported = span.attributes["input.value"]
-        assert is_json(exported) if is_json(text) else exported == text
+        if is_json(text) and text.startswith(("{", "[")):
+            assert is_json(span.attributes["input.value"])
     return spans
 
 
+def mutated_shape(shape, random):
+    at = random.randrange(len(shape) + 1)
+    noise = random.choice([*"+.=~-oarslgjJpPvV), ", "", "2", "99999"])
+    return shape[:at] + noise + shape[at + random.randrange(2) :]
+
+
 def mutated(value, random):
+    if isinstance(value, str) and random.random() < 0.7:
+        return mutated_shape(value, random)
     if not isinstance(value, list) or not value or random.random() < 0.15:
         return (
             value + random.choice([-1, 1])
@@ -138,25 +161,25 @@ def mutated(value, random):
 
 def spoiled_layout(attributes, random):
     """The layout with a character changed, or with its content changed and a checksum to match."""
-    text, ledger = attributes["freshspan.layout"], attributes["freshspan.ledger"]
+    text, ledger = attributes["freshspan.layout"], attributes.get("freshspan.ledger", "")
     if random.random() < 0.2:
         at = random.randrange(len(text))
         return text[:at] + random.choice(["", "A", "_", "=", "é"]) + text[at + 1 :]
     packed = base64.urlsafe_b64decode(text[2:] + "==")
-    content = json.loads(zlib.decompressobj(-15, layout.DICTIONARY).decompress(packed[4:]))
+    content = json.loads(zlib.decompressobj(-15, DICTIONARIES["2"]).decompress(packed[8:]))
     body, deflater = json.dumps(mutated(content, random)).encode(), zlib.compressobj(wbits=-15)
-    checksum = zlib.crc32(ledger.encode() + body).to_bytes(4, "big")
-    return "1:" + base64.urlsafe_b64encode(checksum + deflater.compress(body) + deflater.flush()).decode()
+    checksum = packed[:4] + zlib.crc32(ledger.encode() + body).to_bytes(4, "big")
+    return "2:" + base64.urlsafe_b64encode(checksum + deflater.compress(body) + deflater.flush()).decode()
 
 
 def check_layouts(spans, random):
-    """Whatever a layout says, `restore` returns, and valid JSON stays valid."""
+    """Whatever a layout says, `restore` returns."""
     for at, span in enumerate(spans):
         if "freshspan.layout" in span.attributes:
             attributes = {**span.attributes, "freshspan.layout": spoiled_layout(span.attributes, random)}
             spoiled = ReadableSpan(span.name, span.context, attributes=attributes, resource=span.resource)
             restored = freshspan.restore([*spans[:at], spoiled, *spans[at + 1 :]], partial=True)
-            assert is_json(restored[at].attributes["input.value"])
+            assert isinstance(restored[at].attributes["input.value"], str)
 
 
 def main(seconds=60.0, first_seed=0):
@@ -167,7 +190,9 @@ def main(seconds=60.0, first_seed=0):
     for cases, seed in enumerate(count(int(first_seed)), 1):
         try:
             random = Random(seed)
-            spans = check_splicer(random)
+            kind = random.choice(["LLM", "LLM", "CHAIN", "AGENT"])
+            texts = random.choice([requests, pieced_texts])(random)
+            spans = check_round_trip(random, kind, list(texts))
             check_layouts(spans, random)
         except Exception:
             print(f"seed {seed} failed", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What users stored with layout version 1 restores in every release."""
+"""What users stored with any layout version restores in every release."""
 
 from pathlib import Path
 
@@ -12,16 +12,42 @@ from support.rig import contents
 BOUNDED = sorted((Path(__file__).parents[1] / "golden").glob("*/*.bounded.jsonl"))
 
 
+def original_of(path):
+    return path.with_name(path.name.replace("bounded", "original"))
+
+
 @pytest.mark.parametrize("path", BOUNDED, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_stored_spans_restore(path):
     stored = list(read_spans(path))
-    originals = read_spans(path.with_name(path.name.replace("bounded", "original")))
-    assert any(span.attributes.get("freshspan.omitted") for span in stored)
+    originals = list(read_spans(original_of(path)))
+    assert list(map(contents, stored)) != list(map(contents, originals))
     assert list(map(contents, freshspan.restore(stored))) == list(map(contents, originals))
 
 
-def test_the_files_use_every_part_of_the_format():
-    stored = [span.attributes for path in BOUNDED for span in read_spans(path)]
+def stored_with(version):
+    return [span for path in BOUNDED if path.parent.name == version for span in read_spans(path)]
+
+
+def test_both_versions_restore_from_one_heap():
+    originals = [span for path in BOUNDED for span in read_spans(original_of(path))]
+    restored = freshspan.restore([*stored_with("1"), *stored_with("2")][::-1])
+    assert list(map(contents, restored))[::-1] == list(map(contents, originals))
+
+
+def test_the_files_use_every_part_of_version_2():
+    layouts = [
+        layout.layout_of(span.attributes)
+        for span in stored_with("2")
+        if "freshspan.layout" in span.attributes
+    ]
+    texts = [text for each in layouts for text in each.texts]
+    assert set("".join(text.shape for text in texts)) >= set("+.=~-oarslgjJpPvV)")
+    assert any(text.event >= 0 for text in texts)
+    assert any(each.label >= 0 for each in layouts) and any(each.ahead for each in layouts)
+
+
+def test_the_files_use_every_part_of_version_1():
+    stored = [span.attributes for span in stored_with("1")]
     layouts = [
         layout.decode(a["freshspan.layout"], a["freshspan.ledger"]) for a in stored if "freshspan.ledger" in a
     ]

@@ -34,6 +34,8 @@ _LIST_KINDS = {
 _OURS = (*BOOKKEEPING, MISSING)
 #: In a hurry, a span up to this size goes as it came.
 _SMALL_ATTRIBUTES, _SMALL_BYTES = 64, 8192
+#: So do large ones once this many in a row have gained little, but for a few that show when that changes.
+_IN_VAIN_SPANS, _PROBE_EVERY = 64, 8
 #: How many ended spans are remembered as possible ancestors, where the driver knows of none.
 _FAMILY_CAPACITY = 4096
 
@@ -80,7 +82,7 @@ class Engine:
             lineages: Each span's ancestors, from a driver that follows spans and tells `places` of their
                 marks. A span with none goes by the ancestors that came through this engine.
             credential: Spans that came with different ones share nothing.
-            hurry: Tells whether a queue is backing up. Small spans then go as they came.
+            hurry: Tells whether a queue is backing up. Spans that would gain little then go as they came.
             may_be_retry: Whether another engine may have delivered these spans before. A backend that
                 keeps the first span of an id then ignores ours. So where a conversation is joined midway,
                 its first request settles nothing.
@@ -94,8 +96,8 @@ class Engine:
         def admit(at: int) -> Admitted | Draft:
             span = spans[at]
             admitted: Admitted | Draft | None = None
-            if hurry and len(span.attributes) <= _SMALL_ATTRIBUTES and hurry():
-                admitted = draft if (draft := Draft.of(span)).size <= _SMALL_BYTES else None
+            if hurry and hurry():
+                admitted = self._as_it_came_if_little_gain(span, at)
             if not admitted and self.options.window != "full" and self._can_bound(span):
                 lineage = known[at] or self._lineage(span, credential)
                 admitted = self._admit(span, self.places.place(span, lineage, credential), may_be_retry)
@@ -109,6 +111,14 @@ class Engine:
         """Forget the ledgers of an agent, by its id in lineages. Call it once all its spans are exported."""
         self.store.release(agent)
         self.places.release(agent)
+
+    def _as_it_came_if_little_gain(self, span: Span, at: int) -> Draft | None:
+        if self.store.in_vain > _IN_VAIN_SPANS and at % _PROBE_EVERY:
+            return Draft.of(span)
+        is_small = (
+            len(span.attributes) <= _SMALL_ATTRIBUTES and (draft := Draft.of(span)).size <= _SMALL_BYTES
+        )
+        return draft if is_small else None
 
     def _can_bound(self, span: Span) -> bool:
         attributes = span.attributes

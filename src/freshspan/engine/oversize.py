@@ -46,7 +46,7 @@ def _shrink(call: AdmittedCall, due: list[set[int]], room: int) -> Selection:
     budget = (room if hopeless else room - bare) // len(lists)
     while True:
         kept: Selection = [_newest(*each, budget) for each in zip(lists, windows, due, strict=True)]
-        if hopeless or not budget or call.build(kept, nothing).size <= room:
+        if hopeless or not budget or call.build(kept, kept).size <= room:
             return kept
         budget //= 2
 

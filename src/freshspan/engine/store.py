@@ -52,6 +52,8 @@ class Store:
         self.memory = 0
         #: The bytes by which spans may still grow.
         self.credit: float = _FIRST_CREDIT
+        #: How many spans in a row were bounded for little gain.
+        self.in_vain = 0
 
     def __len__(self) -> int:
         """How many ledgers it holds."""
@@ -103,6 +105,7 @@ class Store:
     def account(self, pool: Pool, saved: int, size: int) -> None:
         """Note that a span of the pool was drafted, which may have numbered new pieces."""
         with self.lock:
+            self.in_vain = self.in_vain + 1 if 3 * saved < size else 0
             self.credit = min(self.credit + saved + _CREDIT_SHARE * size, _MAX_CREDIT)
             if pool in self._held:
                 self._resize(pool)

@@ -6,8 +6,6 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from msgspec import Struct
-
 from freshspan.layout import Address, LayoutError, ListLayout, hint
 from freshspan.layout.attributes import (
     BOOKKEEPING,
@@ -26,6 +24,8 @@ from freshspan.restoring.pieces import PieceIndexes
 from freshspan.restoring.results import ListState, MissingSpansError, Restored
 from freshspan.spans import Span
 
+_RECENT_SOURCES = 8
+
 
 class Archive:
     """What a set of bounded spans carries, each thing held once, from which any of them can be restored."""
@@ -37,7 +37,7 @@ class Archive:
         #: For each ledger that was asked about, the calls that are not among those.
         self._lost_calls: dict[str | None, list[range]] = {}
         # Neighbours in a list mostly come from the same span.
-        self._filled_items = lru_cache(maxsize=4)(partial(_filled_items, self._pieces))
+        self._filled_items = lru_cache(maxsize=_RECENT_SOURCES)(partial(_filled_items, self._pieces))
         for span in spans:
             self.add(span)
 
@@ -58,7 +58,6 @@ class Archive:
             opened.lists(opened.span.attributes, opened.span.events),
             opened.texts_with_holes(),
         )
-        source = _Source(opened.span, opened.call)
         for entry, found in lists.sound:
             index, texts = (
                 self._items.setdefault((opened.ledger, entry.address), ItemIndex()),
@@ -68,7 +67,7 @@ class Archive:
                 if not index.wants(number, opened.call):
                     continue
                 if may_have_holes(item := found.item(own), entry, texts):
-                    index.defer(number, source)
+                    index.defer(number, opened)
                 else:
                     index.put(number, opened.call, item)
         if not lists.damaged and not opened.layout.ahead:
@@ -100,7 +99,7 @@ class Archive:
             return Restored(_as_stored(span, omitted or 1), omitted or 1, str(error))
 
     def _rebuild(self, opened: Opened, omitted: int) -> Restored:
-        span, incomplete, lacking = opened.filled(self._pieces.of(opened.pool))
+        span, incomplete, lacking = opened.filled(self._pieces.of(opened.pool), opened.texts)
         matched, lists = opened.lists(span.attributes, span.events), {}
         body = matched.reading.body()
         for _, found in matched.damaged:
@@ -154,7 +153,7 @@ class Archive:
                 gaps += (range(hole.start + shift, hole.stop + shift) for hole in holes(held, numbers))
         return items, ListState(entry.length, carried, Positions(gaps))
 
-    def _resolve(self, index: ItemIndex, address: Address, number: int, sources: list["_Source"]) -> None:
+    def _resolve(self, index: ItemIndex, address: Address, number: int, sources: list[Opened]) -> None:
         for source in sorted(sources, key=lambda each: each.call):
             if (item := self._filled_items(source).get((address, number))) is not None:
                 index.put(number, source.call, item)
@@ -182,17 +181,10 @@ def group_of(span: Span) -> tuple[str, str] | None:
     return next(((key, str(span.attributes[key])) for key in (POOL, LEDGER) if key in span.attributes), None)
 
 
-class _Source(Struct, frozen=True, eq=False):
-    """A span that carries items with holes."""
-
-    span: Span
-    call: int
-
-
-def _filled_items(pieces: PieceIndexes, source: _Source) -> dict[tuple[Address, int], Any]:
+def _filled_items(pieces: PieceIndexes, opened: Opened) -> dict[tuple[Address, int], Any]:
     """The span's items that are whole once its holes are filled."""
-    opened = Opened(source.span)
-    span, incomplete, _ = opened.filled(pieces.of(opened.pool))
+    in_lists = [text for entry in opened.layout.lists for text in texts_in(entry, opened.texts)]
+    span, incomplete, _ = opened.filled(pieces.of(opened.pool), in_lists)
     items = {}
     for entry, found in opened.lists(span.attributes, span.events).sound:
         texts = texts_in(entry, incomplete)

@@ -65,12 +65,12 @@ class Opened:
                 continue
             self.texts.append(text)
 
-    def filled(self, pieces: PieceIndex) -> tuple[Span, list[Text], int]:
-        """The span with its holes filled, the texts in which some remain, and how many pieces are lacking."""
+    def filled(self, pieces: PieceIndex, texts: Sequence[Text]) -> tuple[Span, list[Text], int]:
+        """The span with the holes of these texts filled, those in which some remain, and how many pieces are lacking."""
         changes: dict[int, dict[str, str]] = {}
         incomplete, lacking = [], 0
         pieces.begin_span()
-        for text in self.texts:
+        for text in texts:
             if text.template is None:
                 incomplete.append(text)
             elif not is_whole(text.template):

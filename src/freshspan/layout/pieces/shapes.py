@@ -61,7 +61,7 @@ def has_holes(text: str) -> bool:
 
 def read(text: str) -> Shape:
     """Raises ValueError unless the text is exactly one shape."""
-    return _read_short(text) if len(text) < 200 else _read(text)
+    return _read_short(text) if len(text) < 200 else _read_long(text)
 
 
 def _read(text: str) -> Shape:
@@ -86,4 +86,5 @@ def _read(text: str) -> Shape:
     return stack[0].children[0]
 
 
-_read_short = lru_cache(maxsize=1024)(_read)
+# Short shapes recur from span to span. A long one is read to check its layout, and again to use it.
+_read_short, _read_long = lru_cache(maxsize=1024)(_read), lru_cache(maxsize=32)(_read)
