@@ -72,7 +72,7 @@ def run(data: Data) -> page.Sections:
             )
     table = page.table(["Reading Phoenix", "Stored whole", "`delta` by proxy, first", "Again"], rows)
     return {
-        "proxy-reading": f"{table}\n\nTime to the whole reply, median of {_RUNS}; at first, nothing is cached."
+        "proxy-reading": f"{table}\n\nTime to the last byte, median of {_RUNS}; at first, nothing is cached."
     }
 
 

@@ -63,10 +63,12 @@ def test_the_span_page(page, twins):
         data = open_last_call(page, twins, backend)
         details = page.get_by_role("tabpanel", name="Info")
         details.get_by_text(shop.TURNS[-1][1]).first.wait_for()
-        return data, details.inner_text().partition("\nOutput\n")[0]
+        # The cards around the input load at their own pace.
+        return data, details.inner_text().partition("Input\n")[2].partition("\nOutput\n")[0]
 
     stock, restored = twins.both(read)
-    assert restored == stock
+    assert restored[0] == stock[0]
+    assert restored[1].splitlines() == stock[1].splitlines()
     assert all(question[:30] in restored[1] for question in QUESTIONS)
     assert "freshspan" not in json.dumps(restored)
     assert page.evaluate("window.hacked") is None

@@ -17,7 +17,7 @@ MAX_RESTORED_CHARACTERS = 2**30
 _GROUPS_A_FETCH = 50
 #: Fetching stops at a group that takes more memory than this.
 MAX_GROUP_BYTES = 512 * 2**20
-#: What an archive takes for a stored span: its text, the pieces cut from it, and the items put together again.
+#: What an archive takes for a stored span: its text, the pieces cut from it, and the rebuilt items.
 _BYTES_A_CHARACTER, _ATTRIBUTE_BYTES = 4, 200
 
 #: An attribute and its value, as `group_of` gives them.
