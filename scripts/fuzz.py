@@ -1,4 +1,4 @@
-"""Fuzz the JSON splicer, the step that removes repeats, and the layout parser: `python scripts/fuzz.py [SECONDS] [SEED]`.
+"""Fuzz the parsers of texts and of layouts: `python scripts/fuzz.py [SECONDS] [SEED]`.
 
 The standard library's parser is the judge of what is valid JSON. A failure prints the seed of its
 case, which `python scripts/fuzz.py 0 SEED` runs alone.

@@ -256,7 +256,7 @@ class Conversations(RuleBasedStateMachine):
             assert contents(readable(restored.span)) == contents(downstream(original))
 
     def catch_ups_mend(self, request, is_lost):
-        """A ledger's 8th and 24th request carry all that came before, so their first call has all its messages."""
+        """A ledger's 8th and 24th request carry all that came before, so their first call is whole."""
         firsts = {span.attributes.get("freshspan.ledger"): span for span in reversed(request)}
         self.spoiled.update(span.attributes.get("freshspan.pool") for span in request if is_lost)
         for ledger, span in firsts.items():

@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from freshspan.engine import oversize
+from freshspan.engine.calls import AdmittedCall
 from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.counters import totals
-from freshspan.engine.drafting import Admitted, AdmittedCall, Draft
+from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.options import Options
 from freshspan.engine.problems import Problems
 from freshspan.engine.store import Store

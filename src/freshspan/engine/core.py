@@ -9,8 +9,9 @@ from freshspan.conventions.kinds import Kind, is_genai
 from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import ASSISTANT
 from freshspan.engine.batch import Batch
+from freshspan.engine.calls import AdmittedCall
 from freshspan.engine.counters import totals
-from freshspan.engine.drafting import Admitted, AdmittedCall, Draft
+from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.marks import ALWAYS
 from freshspan.engine.options import Options
 from freshspan.engine.places import MARKS_SHARE, Place, Places

@@ -5,14 +5,14 @@ It looks at a whole value first, and descends only into what is new.
 
 import json
 import re
-from collections.abc import Mapping
-from itertools import groupby, pairwise, repeat
+from itertools import groupby, repeat
 
 from xxhash import xxh3_64_intdigest
 
-from freshspan.engine.line_groups import group_ends
-from freshspan.engine.pool import AT_LEAST, IN_LEDGER, Level, Piece, Pool
+from freshspan.engine.lines import cut_lines
+from freshspan.engine.pool import Piece
 from freshspan.engine.protection import Rule, Texts
+from freshspan.engine.tally import Tally
 from freshspan.layout.pieces import notes, quoting, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, EMPTY, GIVEN, KEPT, NOTE
 from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE, Split
@@ -21,8 +21,6 @@ from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE, S
 MIN_BYTES = {"turn": 256, "delta": 64}
 #: The items of an array are pieces only if they have this size on average. A vector's numbers do not.
 _MIN_MEAN_ITEM_BYTES = 16
-#: A piece is made of other pieces at most this many levels deep, so that a loss does not spread far.
-_MAX_PIECE_DEPTH = 6
 #: Text that does not begin and end like a `repr` is free text, which `turn` never cuts.
 _REPR_CALL, _REPR_FIELDS = re.compile(rb"[\w.]{1,200}\("), re.compile(rb"""\w{1,200}=['"\[]""")
 _JSON_START = re.compile(rb"[ \t\r\n]{0,200}([\[{])")
@@ -36,33 +34,12 @@ Cut = tuple[bytes, str]
 
 
 class Cutter:
-    """Cuts the texts of one span. It changes nothing in the pool but to number new pieces."""
+    """Cuts the texts of one span."""
 
-    def __init__(self, pool: Pool, in_request: Mapping[Piece, int], window: str, trace_id: int) -> None:
-        self._pool, self._in_request, self._trace_id = pool, in_request, trace_id
-        self._min_bytes, self._cuts_lines = MIN_BYTES[window], window == "delta"
-        self._seed = pool.seed
-        self._level, self._request = Level.OTHER_SPAN, 0.0
-        self._drops = self._depth_taken = self._mask = 0
-        #: The number of each hole and each given piece, in the order in which their shapes end.
-        self.numbers: list[int] = []
-        #: The pieces that the span gives, each with a bit mask of levels.
-        self.given: dict[Piece, int] = {}
-        self.has_seen_before = False
+    def __init__(self, tally: Tally, window: str) -> None:
+        self._tally, self._min_bytes, self._cuts_lines = tally, MIN_BYTES[window], window == "delta"
 
-    def attribute(
-        self,
-        text: bytes,
-        level: Level,
-        rule: Rule,
-        *,
-        is_prose: bool,
-        has_list: bool,
-        request: float,
-        in_ledger: bool,
-    ) -> Cut:
-        """`request` is the number of the pool's coming request; with infinity, nothing delivered counts."""
-        self._level, self._request, self._mask = level, request, 1 << level | IN_LEDGER * in_ledger
+    def attribute(self, text: bytes, rule: Rule, *, is_prose: bool, has_list: bool) -> Cut:
         if has_list:
             return self._inside(text, rule, 0)
         if not is_prose and rule.looks_inside:
@@ -97,47 +74,54 @@ class Cutter:
 
     def _text(self, text: bytes, rule: Rule, depth: int, is_escaped: bool = False) -> Cut:
         """A whole attribute, or what a string holds."""
-        digest = xxh3_64_intdigest(text, self._seed)
-        if piece := self._pool.pieces.get(digest):
-            self.has_seen_before = True
-            if rule.texts is not Texts.STAY and self._may_go(piece, rule.texts):
-                self._take(piece)
+        tally = self._tally
+        digest = xxh3_64_intdigest(text, tally.seed)
+        if piece := tally.find(digest):
+            tally.has_seen_before = True
+            if self._may_go(piece, rule.texts):
+                tally.take(piece)
                 return notes.note(len(text)), NOTE
-            if not rule.drops and self._is_at_hand(piece):
-                # A model call numbers even this copy, so that its other forms can rely on it alone.
-                if not self._level:
+            if not rule.drops and tally.is_at_hand(piece):
+                if not tally.level:
                     return text, KEPT
-                piece.lines = piece.lines or splitting.count_lines(text)
-                return text, self._give(piece, shapes.lines(piece.lines))
-        outer_depth, self._depth_taken = self._depth_taken, 0
-        cut, shape = text, KEPT
+                # A model call numbers even this copy, so that its other forms can rely on it alone.
+                piece.lines = tally.give(digest).lines or splitting.count_lines(text)
+                return text, GIVEN + shapes.lines(piece.lines)
+        outer, cut, shape = tally.enter(), text, KEPT
         if rule.looks_inside and depth < shapes.MAX_DEPTH:
             if not is_escaped:
                 cut, shape = self._inside(text, rule, depth, is_text=True)
             if shape == KEPT and self._cuts_lines and rule.texts is Texts.GO:
-                cut, shape = self._lines(text)
-        return cut, self._finish(piece, digest, None, _counted(text) if shape == KEPT else shape, outer_depth)
+                cut, shape = cut_lines(text, tally, self._min_bytes)
+        return cut, GIVEN + _checkable(shape, text) if tally.leave(outer, digest) else shape
+
+    def _may_go(self, piece: Piece, when: Texts) -> bool:
+        if when is Texts.GO_IF_SHOWN:
+            return self._tally.is_shown_and_was_raw(piece)
+        if when is Texts.STAY or (when is Texts.GO_IF_OLD and self._tally.is_of_this_trace(piece)):
+            return False
+        return self._tally.is_at_hand(piece)
 
     def _container(self, text: bytes, rule: Rule, depth: int, is_text: bool = False) -> Cut:
         """An object, or an attribute that is a JSON object or array."""
         if not rule.numbers_values:
             return self._inside(text, rule, depth, is_text)
-        digest = xxh3_64_intdigest(text, self._seed)
-        if (piece := self._pool.pieces.get(digest)) and self._is_at_hand(piece):
+        tally = self._tally
+        digest = xxh3_64_intdigest(text, tally.seed)
+        if (piece := tally.find(digest)) and tally.is_at_hand(piece):
             stub = notes.emptied(text)
             if rule.empties and (stub == b"{}" or (stub == b"[]" and rule.whole_arrays)):
-                self._take(piece)
+                tally.take(piece)
                 return stub, EMPTY
             return self._inside(text, rule, depth, is_text) if rule.drops else (text, KEPT)
-        outer_depth, self._depth_taken, drops = self._depth_taken, 0, self._drops
+        tally.has_seen_before |= piece is not None
+        outer, drops = tally.enter(), tally.drops
         cut, shape = self._inside(text, rule, depth, is_text)
-        if is_text and shape == KEPT:
-            shape = _counted(text)
-        if self._drops > drops and not rule.whole_arrays:
-            # A state that grows will not be seen again, so no catch-up could mend its loss.
-            self._depth_taken = max(outer_depth, self._depth_taken)
+        # A state that grows will not be seen again, so no catch-up could mend its loss. It is no piece.
+        is_growing = tally.drops > drops and not rule.whole_arrays
+        if not tally.leave(outer, None if is_growing else digest):
             return cut, shape
-        return cut, self._finish(piece, digest, None, shape, outer_depth)
+        return cut, GIVEN + (_checkable(shape, text) if is_text else shape)
 
     def _inside(self, text: bytes, rule: Rule, depth: int, is_text: bool = False) -> Cut:
         for way in _ways_to_split(text, is_text) if rule.looks_inside else ():
@@ -176,13 +160,13 @@ class Cutter:
     def _items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Cut:
         items, gaps, count = split.children, split.gaps, len(split.children)
         are_pieces = rule.numbers_values and len(text) >= _MIN_MEAN_ITEM_BYTES * count
-        digests = list(map(xxh3_64_intdigest, items, repeat(self._seed))) if are_pieces else []
-        pieces = list(map(self._pool.pieces.get, digests))
+        digests = list(map(xxh3_64_intdigest, items, repeat(self._tally.seed))) if are_pieces else []
+        pieces = list(map(self._tally.find, digests))
         runs = self._runs_to_drop(split, pieces) if rule.drops and any(pieces[:-1]) else {}
         parts, signs, is_changed, at = [gaps[0]], [], bool(runs), 0
         while at < count:
             if end := runs.get(at):
-                self._drop(pieces[at:end])  # type: ignore[arg-type]
+                self._tally.drop(pieces[at:end])  # type: ignore[arg-type]
                 signs.append(f"{end - at}{DROPPED}")
                 at = end
                 continue
@@ -190,7 +174,7 @@ class Cutter:
             if are_pieces or len(cut) >= self._min_bytes:
                 item, inner = bytes(cut), rule.item(at, count)
                 if are_pieces:
-                    after = self._pool.pieces.get(digests[at - 1]) if at else None
+                    after = self._tally.find(digests[at - 1]) if at else None
                     cut, sign = self._item(item, way, inner, depth, digests[at], after, at == count - 1)
                 else:
                     cut, sign = self._in_item(item, way, inner, depth)
@@ -205,18 +189,7 @@ class Cutter:
 
     def _runs_to_drop(self, split: Split, pieces: list[Piece | None]) -> dict[int, int]:
         """The start and end of each run of repeated items. The last item is in none."""
-        level, request, gaps = self._level, self._request, split.gaps[1:-1]
-        enough, in_request = AT_LEAST[level], self._in_request.get
-        # The first two tests are `_is_at_hand` for the usual cases, without a call for each item.
-        repeats = [
-            piece is not None
-            and (
-                piece.delivery.good_before[level] > request
-                or in_request(piece, 0) & enough > 0
-                or self._is_at_hand(piece)
-            )
-            for piece in pieces[:-1]
-        ]
+        repeats, gaps = self._tally.are_at_hand(pieces[:-1]), split.gaps[1:-1]
         if gaps.count(gaps[0]) < len(gaps):
             # A shape names one separator, which goes with each dropped item.
             repeats = [is_repeat and gap == gaps[0] for is_repeat, gap in zip(repeats, gaps, strict=True)]
@@ -232,19 +205,18 @@ class Cutter:
         self, item: bytes, way: str, rule: Rule, depth: int, digest: int, after: Piece | None, is_last: bool
     ) -> Cut:
         """An item that stays in its array, and is a piece."""
-        if (piece := self._pool.pieces.get(digest)) and self._is_at_hand(piece):
+        tally = self._tally
+        if (piece := tally.find(digest)) and tally.is_at_hand(piece):
             if rule.empties and len(item) >= self._min_bytes and notes.emptied(item) == b"{}":
-                self._take(piece)
+                tally.take(piece)
                 return b"{}", EMPTY
             return self._in_item(item, way, rule, depth) if rule.drops else (item, KEPT)
-        self.has_seen_before |= piece is not None
-        outer_depth, self._depth_taken, drops = self._depth_taken, 0, self._drops
+        tally.has_seen_before |= piece is not None
+        outer, drops = tally.enter(), tally.drops
         cut, shape = self._in_item(item, way, rule, depth)
-        if is_last and self._drops > drops:
-            # As in `_container`. If it does come again, with an item after it, it is given then.
-            self._depth_taken = max(outer_depth, self._depth_taken)
-            return cut, shape
-        return cut, self._finish(piece, digest, after, shape, outer_depth)
+        # As in `_container`. If it does come again, with an item after it, it is given then.
+        is_growing = is_last and tally.drops > drops
+        return cut, GIVEN + shape if tally.leave(outer, None if is_growing else digest, after) else shape
 
     def _in_item(self, item: bytes, way: str, rule: Rule, depth: int) -> Cut:
         if len(item) < self._min_bytes or depth >= shapes.MAX_DEPTH:
@@ -259,77 +231,10 @@ class Cutter:
             return item, KEPT
         return self._members(item, RECORD, split, rule, depth + 1)
 
-    # Lines
 
-    def _lines(self, text: bytes) -> Cut:
-        lines = splitting.split_lines(text)
-        bounds = list(pairwise([0, *group_ends(lines, text)]))
-        if len(bounds) < 2:
-            return text, KEPT
-        groups = [b"".join(lines[start:end]) for start, end in bounds]
-        digests = [xxh3_64_intdigest(group, self._seed) for group in groups]
-        known = self._pool.pieces.get
-        repeats = [piece is not None and self._is_at_hand(piece) for piece in map(known, digests)]
-        parts, signs, is_changed = [], [], False
-        for is_repeat, run in groupby(range(len(groups)), repeats.__getitem__):
-            positions = list(run)
-            stretch = b"".join(groups[positions[0] : positions[-1] + 1])
-            if is_repeat and len(stretch) >= self._min_bytes:
-                self._drop([self._pool.pieces[digests[at]] for at in positions])
-                parts.append(notes.note(len(stretch)) + splitting.line_end(stretch))
-                signs += [NOTE, *[DROPPED] * (len(positions) - 1)]
-                is_changed = True
-                continue
-            parts.append(stretch)
-            for at in positions:
-                # The last group of a growing text changes, and would interrupt the numbers.
-                after = known(digests[at - 1]) if 0 < at < len(groups) - 1 else None
-                piece = known(digests[at]) or self._pool.add(digests[at], self._trace_id, after)
-                signs.append(self._give(piece, shapes.lines(bounds[at][1] - bounds[at][0])))
-        return b"".join(parts) if is_changed else text, shapes.write(splitting.LINES, signs)
-
-    # Giving and taking
-
-    def _is_at_hand(self, piece: Piece) -> bool:
-        """Whether whoever has this span can count on having the piece too."""
-        levels = self._in_request.get(piece, 0) | self.given.get(piece, 0)
-        return piece.delivery.good_before[self._level] > self._request or levels & AT_LEAST[self._level] > 0
-
-    def _may_go(self, piece: Piece, when: Texts) -> bool:
-        if when is Texts.GO_IF_SHOWN:
-            was_raw = piece.delivery.first[Level.CALL] or self._in_request.get(piece, 0) >> Level.CALL & 1
-            return bool(was_raw and self.given.get(piece, 0) & AT_LEAST[Level.VIEWED])
-        return self._is_at_hand(piece) and (when is Texts.GO or piece.trace_id != self._trace_id)
-
-    def _take(self, piece: Piece) -> None:
-        self.numbers.append(piece.number)
-        self._depth_taken = max(self._depth_taken, piece.depth + 1)
-
-    def _drop(self, pieces: list[Piece]) -> None:
-        self.numbers += [piece.number for piece in pieces]
-        self._depth_taken = max(self._depth_taken, max([piece.depth for piece in pieces]) + 1)
-        self._drops += 1
-
-    def _finish(
-        self, piece: Piece | None, digest: int, after: Piece | None, shape: str, outer_depth: int
-    ) -> str:
-        """Give a value whose inside has been cut, unless it is made of pieces too many levels deep."""
-        depth, self._depth_taken = self._depth_taken, max(outer_depth, self._depth_taken)
-        if depth > _MAX_PIECE_DEPTH:
-            return shape
-        piece = piece or self._pool.add(digest, self._trace_id, after)
-        piece.depth = max(piece.depth, depth)
-        return self._give(piece, shape)
-
-    def _give(self, piece: Piece, shape: str) -> str:
-        self.numbers.append(piece.number)
-        self.given[piece] = self.given.get(piece, 0) | self._mask
-        return GIVEN + shape
-
-
-def _counted(text: bytes) -> str:
-    """The shape of a text that is given whole. If it is cut or masked later, its lines will mostly tell."""
-    return shapes.lines(splitting.count_lines(text))
+def _checkable(shape: str, text: bytes) -> str:
+    """A text that is given whole counts its lines. If it is cut or masked later, they will mostly tell."""
+    return shapes.lines(splitting.count_lines(text)) if shape == KEPT else shape
 
 
 def _is_broken_json(text: bytes) -> bool:

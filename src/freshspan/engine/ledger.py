@@ -8,9 +8,9 @@ The invariants on which `restore` rests:
 - A catch-up carries an item again under the number that it had.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, count
 from typing import cast
 
 from msgspec import Struct
@@ -61,8 +61,9 @@ class Numbering:
     def settle(self, carried: set[int], coming: tuple[int, ...]) -> None:
         """These items were delivered. The catch-ups in `coming` are to carry the new ones again."""
         new = self.owed & carried
-        # New sets, because a set never shrinks, and other threads read these without a lock.
-        self.owed = self.owed - carried
+        # In place, as a finalizer may end a span meanwhile. The second step frees the set's large table.
+        self.owed -= carried
+        self.owed &= self.owed
         if self.again:
             self.again -= carried
         for request in coming if new else ():
@@ -131,6 +132,16 @@ class NumberedList(Struct):
     found: SpanList
     numbering: Numbering
     numbers: list[int]
+
+    def due_positions(self, in_request: Mapping[Numbering, set[int]]) -> Sequence[int]:
+        """The items that are owed or up for a catch-up, and not on their way in this request."""
+        numbers = self.numbers
+        due = self.numbering.due().difference(in_request.get(self.numbering, ()))
+        if not due:
+            return ()
+        if len(due) <= len(numbers) and due.issubset(numbers[-len(due) :]):
+            return range(len(numbers) - len(due), len(numbers))
+        return list(compress(count(), map(due.__contains__, numbers)))
 
 
 class Admission(Struct):

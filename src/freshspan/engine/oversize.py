@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from openinference.semconv.trace import OpenInferenceSpanKindValues, SpanAttributes
 
 from freshspan.engine import window
-from freshspan.engine.carried import NOTHING, Carried
-from freshspan.engine.drafting import AdmittedCall, Draft, Selection, due_positions
+from freshspan.engine.calls import AdmittedCall, Selection
+from freshspan.engine.carried import Carried
+from freshspan.engine.drafting import Draft
 from freshspan.engine.ledger import NumberedList
 from freshspan.engine.store import Store
 from freshspan.layout import Layout, ListLayout, hint
@@ -28,7 +29,7 @@ def with_every_list(call: AdmittedCall, store: Store) -> AdmittedCall:
 
 def next_draft(call: AdmittedCall, room: int) -> Draft:
     """The next span to send ahead or, once all those are delivered, the call itself."""
-    due = [set(due_positions(listed, NOTHING)) for listed in call.admission.lists]
+    due = [set(listed.due_positions({})) for listed in call.admission.lists]
     kept = _shrink(call, due, room)
     for listed, owed, positions in zip(call.admission.lists, due, kept, strict=True):
         if ahead := sorted(owed.difference(positions)):

@@ -10,6 +10,7 @@ from freshspan.conventions import texts
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import CALL_LISTS
 from freshspan.engine.pool import Level
+from freshspan.layout.attributes import FRESH
 from freshspan.layout.lists.paths import Path
 
 
@@ -109,13 +110,12 @@ _REPLY = replace(
 class Setting(NamedTuple):
     """What decides the rules for one span."""
 
-    is_delta: bool
+    window: str
     kind: Kind
     #: Whether a viewer's tables show its input and output: it is a root or an agent.
     is_summary: bool
-    #: For a model call: whether a ledger holds its history, and whether it is that ledger's first call.
-    has_ledger: bool
-    is_fresh: bool
+    #: None unless a ledger holds its history.
+    freshness: str | None
     has_viewed_tools: bool
 
 
@@ -138,7 +138,7 @@ def rule_for(
     is_viewed = is_flat or key in texts.VIEWED_JSON or key in texts.VIEWED_TOOLS
     is_call = setting.kind is Kind.CALL
     level = Level.OTHER_SPAN if not is_call else Level.VIEWED if is_viewed else Level.CALL
-    if setting.is_delta:
+    if setting.window == "delta":
         if is_viewed and not is_flat and (is_call or lists):
             return level, _DELTA_LIST
         return level, _with_lists(_DELTA_TOP, [(each.path, _DELTA_LIST) for each in lists])
@@ -160,7 +160,7 @@ def _turn_rule(key: str, setting: Setting) -> Rule:
 def _turn_call_rule(key: str, setting: Setting, lists: tuple[ListPlace, ...]) -> Rule:
     if texts.REPLY.search(key) and not lists:
         return _REPLY
-    if setting.is_fresh:
+    if setting.freshness == FRESH:
         return _with_lists(_FRESH, [(each.path, _KEEP_LIST) for each in lists])
     if texts.INSTRUCTIONS.search(key) and not lists:
         return _RAW_LIST
@@ -168,7 +168,7 @@ def _turn_call_rule(key: str, setting: Setting, lists: tuple[ListPlace, ...]) ->
         texts.TOOL_MEMBERS, _COPY if setting.has_viewed_tools else _KEEP
     )
     top = _TURN_TOP
-    if key in CALL_LISTS or not setting.has_ledger:
+    if key in CALL_LISTS or not setting.freshness:
         named |= dict.fromkeys(texts.INSTRUCTION_MEMBERS, _RAW_LIST)
         if not lists and texts.INPUT_OR_OUTPUT.search(key):
             # A prompt in a form that no table knows: its last message is all that can be told.

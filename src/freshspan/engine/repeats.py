@@ -1,6 +1,5 @@
 """The second step: after the window, leave out whatever else on a span repeats."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,17 +9,18 @@ from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from freshspan.conventions import texts
 from freshspan.engine.cutter import MIN_BYTES, Cutter
-from freshspan.engine.pool import Level, Piece, Pool
+from freshspan.engine.pool import Level
 from freshspan.engine.protection import ListPlace, Rule, Setting, rule_for
-from freshspan.layout import TextLayout
+from freshspan.engine.tally import Tally
+from freshspan.layout import Layout, TextLayout
+from freshspan.layout.attributes import STALE
 from freshspan.layout.pieces import MAX_TEXT_BYTES
 from freshspan.layout.pieces.shapes import KEPT
-from freshspan.layout.runs import MAX_ITEMS
-from freshspan.spans import Event, Span
+from freshspan.layout.runs import MAX_ITEMS, pack_numbers
+from freshspan.spans import Changes, Event, Span
 
 #: Deeper JSON might split here, and overflow the stack of whoever restores it.
 _MAX_NESTING = 400
@@ -29,17 +29,33 @@ _NESTING_STEPS = dict(zip(b"[]{}", (1, -1, 1, -1), strict=True))
 _INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
 
 
+class InLedger(Struct, frozen=True):
+    """What this step must know of the one before it."""
+
+    freshness: str | None = None
+    #: The lists that the ledger numbers in JSON text, by attribute.
+    lists: Mapping[str, tuple[ListPlace, ...]] = {}
+    #: Whether its messages are there to mend a loss, and so must rely on no earlier request.
+    is_catch_up: bool = False
+
+
+NO_LEDGER = InLedger()
+
+
 class Removal(Struct):
-    """A span's content with its repeats left out, and what its layout must say of that."""
+    """A span's content with its repeats left out."""
 
     attributes: dict[str, Any]
     events: Sequence[Event]
     texts: list[TextLayout]
-    numbers: list[int]
-    given: dict[Piece, int]
+    tally: Tally
     saved: int
-    #: Whether any of its pieces was seen before, delivered or not.
-    has_seen_before: bool
+
+    def describe(self, described: Layout) -> Layout:
+        described.texts, described.pieces = self.texts, pack_numbers(self.tally.numbers)
+        if any(text.event >= 0 for text in self.texts):
+            described.events = len(self.events)
+        return described
 
 
 def has_long_text(attributes: Mapping[str, Any], events: Sequence[Event], window: str) -> bool:
@@ -50,40 +66,25 @@ def has_long_text(attributes: Mapping[str, Any], events: Sequence[Event], window
     return any(has_long_text(event.attributes, (), window) for event in events)
 
 
-def remove_repeats(
-    span: Span,
-    pool: Pool,
-    in_request: Mapping[Piece, int],
-    setting: Setting,
-    lists: Mapping[str, tuple[ListPlace, ...]],
-    is_catch_up: bool,
-    request: int,
-) -> Removal | None:
-    """None if the span has nothing to give or take, or is past the format's limits.
-
-    Args:
-        lists: The lists that a ledger numbers, by the attribute that they are in.
-        is_catch_up: Whether its messages must stand alone, since they are to mend a loss.
-        request: The number of the pool's request that it will be in. With 0, no catch-up is due.
-    """
-    window = "delta" if setting.is_delta else "turn"
-    candidates = _candidates(span, setting, lists, MIN_BYTES[window])
+def remove_repeats(span: Span, tally: Tally, setting: Setting, ledger: InLedger) -> Removal | None:
+    """None if the span has nothing to give or take, or is past the format's limits."""
+    candidates = _candidates(span, setting, ledger.lists, MIN_BYTES[setting.window])
     if not candidates or sum(len(each[-1]) for each in candidates) > MAX_TEXT_BYTES:
         return None
-    cutter, layouts, saved = Cutter(pool, in_request, window, span.trace_id), [], 0
-    is_stale = setting.has_ledger and not setting.is_fresh
-    changes: dict[int, dict[str, str]] = {}
+    cutter, layouts, saved = Cutter(tally, setting.window), [], 0
+    changes: Changes = {}
     for level, rule, event, key, text in candidates:
-        is_message = event >= 0 or key in lists or key.startswith(texts.FLAT_HISTORIES)
+        lists = ledger.lists.get(key, ())
+        has_messages = bool(lists) or event >= 0 or key.startswith(texts.FLAT_HISTORIES)
+        has_only_messages = has_messages and not (lists and lists[0].path)
+        tally.begin_text(
+            level,
+            stands_alone=has_messages and ledger.is_catch_up,
+            in_ledger=has_only_messages and ledger.freshness == STALE,
+        )
         try:
             cut, shape = cutter.attribute(
-                text,
-                level,
-                rule,
-                has_list=key in lists,
-                is_prose=key.endswith(texts.PROSE),
-                request=math.inf if is_catch_up and is_message else request,
-                in_ledger=is_message and is_stale and _is_all_in_list(lists.get(key)),
+                text, rule, is_prose=key.endswith(texts.PROSE), has_list=bool(lists)
             )
         except ValueError:
             # An object uses a name twice.
@@ -96,18 +97,9 @@ def remove_repeats(
         if cut is not text:
             changes.setdefault(event, {})[key] = cut.decode()
             saved += len(text) - len(cut)
-    if not layouts or len(cutter.numbers) > MAX_ITEMS:
+    if not layouts or len(tally.numbers) > MAX_ITEMS:
         return None
-    attributes = {**span.attributes, **changes.pop(-1, {})}
-    events = list(span.events) if changes else span.events
-    for at, changed in changes.items():
-        events[at] = replace(events[at], attributes={**events[at].attributes, **changed})  # type: ignore[index]
-    return Removal(attributes, events, layouts, cutter.numbers, cutter.given, saved, cutter.has_seen_before)
-
-
-def _is_all_in_list(places: tuple[ListPlace, ...] | None) -> bool:
-    """Of an attribute that holds messages: whether it holds nothing beside them."""
-    return not places or not places[0].path
+    return Removal(*span.changed_content(changes), layouts, tally, saved)
 
 
 def _candidates(

@@ -7,6 +7,7 @@ from itertools import accumulate, islice, takewhile
 from msgspec import Struct
 
 from freshspan.conventions.roles import ASSISTANT, INSTRUCTION, OPAQUE, TOOL, USER
+from freshspan.engine.options import Options
 from freshspan.layout.outline import Outline
 
 # These spell roles as the letters of `freshspan.conventions.roles`.
@@ -136,6 +137,15 @@ def lossy_cut(roles: str) -> Cut:
     """NeMo Relay's rule: all instructions, and everything from the latest user message on."""
     start = roles.rfind(USER) if USER in roles else len(roles) - 1
     return Cut(start, tuple(match.start() for match in re.finditer(INSTRUCTION, roles[:start])))
+
+
+def history_windows(forms: Sequence[Outline], options: Options) -> list[set[int]]:
+    """For each form of a history, the positions that it keeps even if all of it has been delivered."""
+    if options.window == "turn":
+        return turn_windows(forms, options.turns, options.max_turn_bytes)
+    if options.window == "lossy":
+        return lossy_windows(forms)
+    return [delta_window(form.roles) for form in forms]
 
 
 def turn_windows(forms: Sequence[Outline], turns: int, max_bytes: int | None) -> list[set[int]]:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from freshspan.layout import Layout, ListLayout, TextLayout, hint, layout_of
 from freshspan.layout.attributes import CALL, LEDGER, POOL
@@ -15,7 +14,7 @@ from freshspan.layout.pieces import notes, shapes
 from freshspan.layout.runs import unpack_numbers
 from freshspan.restoring.pieces import PieceIndex, TooLarge
 from freshspan.restoring.templates import Matcher, Template, is_whole
-from freshspan.spans import Event, Span
+from freshspan.spans import Changes, Event, Span
 
 MAX_COUNT = 2**53
 _INDEX = re.compile(r"\.[0-9]+(?=\.)")
@@ -66,8 +65,11 @@ class Opened:
             self.texts.append(text)
 
     def filled(self, pieces: PieceIndex, texts: Sequence[Text]) -> tuple[Span, list[Text], int]:
-        """The span with the holes of these texts filled, those in which some remain, and how many pieces are lacking."""
-        changes: dict[int, dict[str, str]] = {}
+        """Fill the holes of these texts. Return the span, the texts that keep some, and how many pieces lack.
+
+        That count is -1 if the span would become too large.
+        """
+        changes: Changes = {}
         incomplete, lacking = [], 0
         pieces.begin_span()
         for text in texts:
@@ -81,10 +83,7 @@ class Opened:
                 changes.setdefault(text.layout.event, {})[text.layout.attribute] = filled.decode()
                 lacking += pieces.lacking
                 incomplete += [text] if pieces.lacking else []
-        attributes, span_events = {**self.span.attributes, **changes.pop(-1, {})}, list(self.span.events)
-        for at, changed in changes.items():
-            span_events[at] = replace(span_events[at], attributes={**span_events[at].attributes, **changed})
-        return self.span.with_content(attributes, span_events), incomplete, lacking
+        return self.span.with_content(*self.span.changed_content(changes)), incomplete, lacking
 
     def texts_with_holes(self) -> list[Text]:
         return [text for text in self.texts if text.template is None or not is_whole(text.template)]

@@ -9,6 +9,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+#: New values of attributes, by the index of the event that has them, or -1 for the span itself.
+Changes = dict[int, dict[str, str]]
+
 
 class Event(Struct):
     name: str
@@ -50,3 +53,9 @@ class Span(Struct):
 
     def with_content(self, attributes: Mapping[str, Any], events: Sequence[Event]) -> "Span":
         return replace(self, attributes=attributes, events=events)
+
+    def changed_content(self, changes: Changes) -> tuple[dict[str, Any], Sequence[Event]]:
+        events = list(self.events)
+        for at in changes.keys() - {-1}:
+            events[at] = replace(events[at], attributes={**events[at].attributes, **changes[at]})
+        return {**self.attributes, **changes.get(-1, {})}, events
