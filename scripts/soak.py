@@ -3,7 +3,7 @@
     python scripts/soak.py [--only stock machine threads] [--minutes 5] [--seed N]
 
 stock    Runs the stock processor and freshspan side by side, each in a process of its own, over real HTTP and
-         gRPC on loopback, through outages, slowness, size limits and bursts. It takes about six minutes.
+         gRPC on loopback, through outages, slowness, size limits and bursts. It takes about ten minutes.
 machine  Runs the state machine of the tests with new seeds and longer runs, for `--minutes`.
 threads  Plays odd traffic through one long-lived batch processor, with a small queue, small requests, a small
          memory cap and an exporter that often fails, for `--minutes`.
@@ -134,8 +134,10 @@ def soak_stock(scenarios):
     worse = []
     for name, transport in product(scenarios, side_by_side.TRANSPORTS):
         stock, ours = side_by_side.run(name, transport)
+        # It takes one round trip to learn that a backend is slow.
+        allowed = 1.3 * stock.blocked + 1 + side_by_side.SCENARIOS[name].latency
         # Waiting longer is no fault where the stock processor saved the time by losing the spans.
-        is_slower = ours.blocked > 1.3 * stock.blocked + 1 and ours.delivered <= stock.delivered
+        is_slower = ours.blocked > allowed and ours.delivered <= stock.delivered
         is_worse = is_slower or ours.delivered < 0.99 * stock.delivered
         print(
             f"{name:22}{transport:6}{ours.ended:7}{stock.delivered:10}{ours.delivered:10}{stock.blocked:10.1f}"
