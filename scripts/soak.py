@@ -27,6 +27,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 
 import freshspan
+from freshspan.layout.pieces import shapes
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import machine, side_by_side, traffic
@@ -104,7 +105,8 @@ def soak_threads(seconds, seed, faults):
         with ThreadPoolExecutor(THREADS) as pool:
             list(pool.map(converse, [tracer] * len(seeds), seeds))
         provider.force_flush()
-        assert max(map(wire_bytes, sink.requests)) <= MAX_REQUEST_BYTES
+        # A span that cannot shrink goes alone.
+        assert all(len(spans) == 1 or wire_bytes(spans) <= MAX_REQUEST_BYTES for spans in sink.requests)
         for spans in (sink.stored, sink.delivered):
             restored = freshspan.restore(spans)
             assert_same(restored, stock.delivered)
@@ -119,6 +121,9 @@ def soak_threads(seconds, seed, faults):
         ):
             spans.clear()
         restored.clear()
+        # Restoring keeps the layouts that it read last.
+        shapes._read_short.cache_clear()
+        shapes._read_long.cache_clear()
         gc.collect()
         objects.append(len(gc.get_objects()))
     provider.shutdown()

@@ -5,9 +5,10 @@ told of events, and layers in front of a processor may delay spans or replace th
 methods of the SDK's `Span` are wrapped, and a span whose provider has freshspan reports to a `Listener`.
 """
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, wraps
+from functools import wraps
 from operator import length_hint
 from typing import Any
 
@@ -29,6 +30,8 @@ Method = Callable[..., None]
 _instrumenter: Instrumenter | None = None
 #: Rises whenever the pipelines of any provider may have changed.
 _version = 0
+#: Taken by the first call to `install`, and never given back.
+_installed = threading.Lock()
 
 
 class Listener:
@@ -98,9 +101,10 @@ def set_instrumenter(instrumenter: Instrumenter | None) -> None:
     _instrumenter, _version = instrumenter, _version + 1
 
 
-@cache
 def install() -> None:
     """The wrappers stay for good. They change nothing for a provider without freshspan."""
+    if not _installed.acquire(blocking=False):
+        return
     for name, wrap in _WRAPPERS.items():
         method = getattr(Span, name)
         setattr(Span, name, wraps(method)(wrap(method)))
