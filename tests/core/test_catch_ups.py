@@ -84,3 +84,14 @@ def test_pieces_are_mended_too(lost):
         rig.emit({"openinference.span.kind": "CHAIN", "session.id": "s", "input.value": state})
     assert incomplete(rig) == 0
     assert wire_bytes(rig.spans) < wire_bytes(rig.stock.delivered) / 6
+
+
+@pytest.mark.parametrize("lost", [10, 19])
+def test_no_span_relies_on_a_state_that_will_not_come_again(lost):
+    rig = Rig(losing(lost))
+    for step in range(60):
+        state = json.dumps(
+            {"step": step, "state": {"files": {name: prose(name) for name in range(step // 9 + 1)}}}
+        )
+        rig.emit({"openinference.span.kind": "CHAIN", "session.id": "s", "input.value": state})
+    assert incomplete(rig) == 0

@@ -41,7 +41,7 @@ def test_the_files_use_every_part_of_version_2():
         if "freshspan.layout" in span.attributes
     ]
     texts = [text for each in layouts for text in each.texts]
-    assert set("".join(text.shape for text in texts)) >= set("+.=~-oarslgjJpPvV)")
+    assert set("".join(text.shape for text in texts)) >= set("+.=~-oarslgjJGKHNpPvV)")
     assert any(text.event >= 0 for text in texts)
     assert any(each.label >= 0 for each in layouts) and any(each.ahead for each in layouts)
 

@@ -50,6 +50,9 @@ GROWING = {
     "JSON in JSON": lambda n: json.dumps({"body": json.dumps({"messages": talk(n)})}),
     "JSON with NaN": lambda n: json.dumps({"score": float("nan"), "messages": talk(n)}),
     "Go's escapes": lambda n: json.dumps([f"<{k}>" + prose(k) for k in range(n)]).replace("<", "\\u003c"),
+    "fields": lambda n: f"step={n} messages={[Call(each) for each in talk(n)]}",
+    "a generic class": lambda n: f"Result[str](all={talk(n)})",
+    "coloured logs": lambda n: json.dumps({"log": "\x1b[0m" * 900, "messages": talk(n)}),
     "a batch": lambda n: json.dumps({"args": [[talk(n)]]}),
 }
 
@@ -105,6 +108,67 @@ def test_strings_are_compared_after_decoding():
     node(rig, text)
     for written in (json.dumps([text]), json.dumps({"a": text}, ensure_ascii=False), repr(Call(text))):
         assert len(node(rig, written).attributes["input.value"]) < 60
+    rig.assert_restores()
+
+
+@pytest.mark.parametrize(
+    "literal",
+    [
+        pytest.param('"%s \\u003ca\\u0026\\u003e / é=\' \\""', id="Go"),
+        pytest.param('"%s \\u003ca\\u0026\\u003e / é\\u003d\\u0027 \\""', id="Gson"),
+        pytest.param('"%s <a&> \\/ \\u00e9=\' \\""', id="PHP"),
+        pytest.param('"%s \\u003Ca\\u0026\\u003E / \\u00E9=\\u0027 \\u0022"', id=".NET"),
+    ],
+)
+def test_strings_of_other_languages_are_decoded_too(literal):
+    rig, literal = Rig(), literal % ("x" * 300)
+    node(rig, json.loads(literal))
+    assert NOTE.search(node(rig, f'{{"text": {literal}}}').attributes["input.value"])
+    rig.assert_restores()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda last: f"(note: <private>{', '.join(prose(k, 300) for k in range(3))}, {last}</private>)",
+        lambda last: f'URL="{"x" * 300}"\nPlease mend this, try {last}',
+        lambda last: json.dumps(
+            ["-----BEGIN KEY-----", *prose(1, 900).split("\n"), last, "-----END KEY-----"]
+        ),
+    ],
+)
+def test_turn_cuts_no_prose_that_resembles_a_repr_and_no_key_in_an_array(write):
+    rig = Rig()
+    for last in ("one", "two"):
+        assert node(rig, write(last)).attributes["input.value"] == write(last)
+
+
+def test_a_history_under_an_unknown_key_gets_a_window():
+    rig = Rig()
+    for turn in (2, 3):
+        span = rig.emit(
+            {"gen_ai.operation.name": "chat", "acme.request": json.dumps({"thread": {"turns": talk(turn)}})}
+        )
+    assert json.loads(span.attributes["acme.request"])["thread"]["turns"] == [talk(3)[0], *talk(3)[-2:]]
+    rig.assert_restores()
+
+
+@pytest.mark.parametrize("key", ["output.value", "llm.function_call", "ai.result.text", "acme.tools"])
+def test_under_turn_a_structured_reply_and_the_only_tools_stay(key):
+    rig = Rig()
+    for turn in (2, 3):
+        value = json.dumps({"steps": [prose(step) for step in range(turn)]})
+        assert rig.emit(llm_attributes(talk(turn), session="s") | {key: value}).attributes[key] == value
+
+
+def test_calls_that_never_continue_stop_growing_and_a_long_conversation_is_still_bounded():
+    rig = Rig()
+    for number in range(2000):
+        rig.call([user(f"Classify item {number}.")])
+    assert wire_bytes(rig.spans[-600:]) < 1.02 * wire_bytes(rig.stock.delivered[-600:])
+    for turn in range(1, 12):
+        span = rig.call(talk(turn), session="s")
+    assert span.attributes["freshspan.omitted"] > 15
     rig.assert_restores()
 
 
@@ -187,7 +251,13 @@ def test_under_turn_tools_keep_their_input_and_output(kind):
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda history: {"messages": history}, lambda history: [{"update": {"all": history}}]]
+    "wrap",
+    [
+        lambda history: {"messages": history},
+        lambda history: [{"update": {"all": history}}],
+        lambda history: {"args": [{"messages": history}, {"config": 1}]},
+        lambda history: {"result": {"message": history[-1]}},
+    ],
 )
 def test_under_turn_a_root_keeps_its_last_message_and_plain_text(wrap):
     rig = Rig()

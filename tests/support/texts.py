@@ -1,6 +1,7 @@
 """Made-up text, and random values that mix nested JSON, escaping, `repr` and edits."""
 
 import json
+import re
 from random import Random
 
 
@@ -44,7 +45,11 @@ WRITERS = [
     _dumps,
     lambda value: _dumps(value, ensure_ascii=False, separators=(",", ":")),
     lambda value: _dumps(value, indent=1),
-    # As Go and PHP escape.
+    # As PHP and Go escape, and as nobody does.
+    lambda value: _dumps(value).replace("/", "\\/"),
+    lambda value: re.sub(
+        "[<>&\u2028]", lambda found: f"\\u{ord(found[0]):04x}", _dumps(value, ensure_ascii=False)
+    ),
     lambda value: _dumps(value, ensure_ascii=False).replace("<", "\\u003c").replace("/", "\\/"),
     repr,
 ]

@@ -27,14 +27,14 @@ _OPERATIONS = _row(
     tools="execute_tool retrieval embeddings embedding aembedding rerank arerank",
     others="create_agent execute_event_loop_cycle execute_task handoff pipeline",
 )
+_OPENINFERENCE = _row("LLM", "AGENT", "TOOL RETRIEVER RERANKER EMBEDDING", "CHAIN GUARDRAIL EVALUATOR PROMPT")
 _MLFLOW = _row("LLM CHAT_MODEL", "AGENT", "TOOL RETRIEVER RERANKER EMBEDDING", "CHAIN PARSER WORKFLOW TASK")
 
 #: The attributes that say what a span is, the most trusted first, with what their values mean.
 KINDS: dict[str, dict[str, Kind]] = {
-    SpanAttributes.OPENINFERENCE_SPAN_KIND: _row(
-        "LLM", "AGENT", "TOOL RETRIEVER RERANKER EMBEDDING", "CHAIN GUARDRAIL EVALUATOR PROMPT"
-    ),
+    SpanAttributes.OPENINFERENCE_SPAN_KIND: _OPENINFERENCE,
     "gen_ai.operation.name": _OPERATIONS,
+    "gen_ai.span.kind": _OPENINFERENCE,
     "llm.request.type": _OPERATIONS,
     "traceloop.span.kind": _row(tools="tool", others="workflow task agent"),
     "ai.operationId": _row(
@@ -47,6 +47,8 @@ KINDS: dict[str, dict[str, Kind]] = {
     "langfuse.observation.type": _row(
         "generation", "agent", "tool retriever embedding", "span event chain evaluator guardrail"
     ),
+    "langsmith.span.kind": _row("llm", tools="tool retriever embedding", others="chain prompt parser"),
+    "lmnr.span.type": _row("LLM", tools="TOOL"),
     # MLflow writes every value as JSON, and some converters decode it.
     "mlflow.spanType": _MLFLOW | {f'"{name}"': kind for name, kind in _MLFLOW.items()},
 }
@@ -60,11 +62,22 @@ MESSAGE_SIGNS = (
 )
 #: So is one that names no kind at all, and has one of these.
 MODEL_SIGNS = ("gen_ai.request.model", "gen_ai.system")
+#: Failing that, this one makes it a tool's.
+TOOL_SIGN = "gen_ai.tool.name"
 
 #: A span with an attribute that begins so is a GenAI span. No other span is ever changed.
 NAMESPACES = (
     *("openinference.", "llm.", "gen_ai.", "ai.", "langfuse.", "langsmith.", "mlflow.", "traceloop."),
-    *("braintrust.", "crewai.", "gcp.vertex.agent.", "haystack.", "lmnr.", "pydantic_ai.", "weave."),
+    *(
+        "braintrust.",
+        "crewai.",
+        "gcp.vertex.agent.",
+        "haystack.",
+        "lmnr.",
+        "pydantic_ai.",
+        "all_messages_events",
+        "weave.",
+    ),
 )
 
 AGENT_NAME_KEYS = ("gen_ai.agent.name", SpanAttributes.AGENT_NAME)
@@ -91,7 +104,7 @@ INSTANCE_KEYS = ("service.instance.id", "process.", "host.", "container.", "k8s.
 #: Names of the span events that mark a compaction, in lower case.
 MARK_EVENTS = {"compaction", "precompact", "postcompact"}
 
-_TELLING_KEYS = frozenset((*KINDS, *MESSAGE_SIGNS, *MODEL_SIGNS, *SESSION_KEYS, *USER_KEYS))
+_TELLING_KEYS = frozenset((*KINDS, *MESSAGE_SIGNS, *MODEL_SIGNS, TOOL_SIGN, *SESSION_KEYS, *USER_KEYS))
 
 
 class Facts(Struct, frozen=True, gc=False):
@@ -124,7 +137,9 @@ def kind_of(attributes: Mapping[str, Any]) -> Kind:
                 return kind
             is_named, is_other = True, is_other or kind is Kind.OTHER
     signs = () if is_other else MESSAGE_SIGNS if is_named else MESSAGE_SIGNS + MODEL_SIGNS
-    return Kind.OTHER if attributes.keys().isdisjoint(signs) else Kind.CALL
+    if not attributes.keys().isdisjoint(signs):
+        return Kind.CALL
+    return Kind.TOOL if not is_named and TOOL_SIGN in attributes else Kind.OTHER
 
 
 def facts_of(name: str, attributes: Mapping[str, Any]) -> Facts:

@@ -45,7 +45,7 @@ STANDARD_LISTS: dict[str, Paths] = {
     "gen_ai.tool.definitions": _WHOLE_SHOWN,
 }
 
-#: The same for a model call. A history under any other key only gets no window: its repeats still go.
+#: The same for a model call. If it has none of these, any array of messages in JSON text will do.
 CALL_LISTS: dict[str, Paths] = STANDARD_LISTS | {
     SpanAttributes.INPUT_VALUE: _REQUEST,
     "gen_ai.prompt": _REQUEST,

@@ -28,19 +28,19 @@ FLAT_HISTORIES = ("llm.input_messages.", "gen_ai.prompt.")
 FLAT_TOOLS = ("llm.tools.", "llm.request.functions.")
 
 #: Names of attributes: a model's reply, instructions, any span's input or output, a tool's description.
-REPLY = re.compile(r"output|response|completion|choice", re.IGNORECASE)
+REPLY = re.compile(r"output|response|completion|choice|result|answer|function_call", re.IGNORECASE)
 INSTRUCTIONS = re.compile(r"instruction|system", re.IGNORECASE)
 INPUT_OR_OUTPUT = re.compile(r"input|output|prompt|response|result|messages", re.IGNORECASE)
 CONTENT = re.compile(
     rf"{INPUT_OR_OUTPUT.pattern}|completion|content|tool|document|instruction|schema", re.IGNORECASE
 )
 DESCRIPTION = re.compile(r"description|schema")
-#: Names of attributes whose text is prose to a viewer, even if it looks like JSON.
-PROSE = ("content", "text")
+TOOLS = re.compile(r"tools|functions", re.IGNORECASE)
 
 #: Names of a request's members.
 TOOL_MEMBERS = ("tools", "functions", "function_tools", "toolConfig")
 INSTRUCTION_MEMBERS = ("instructions", "system", "system_instruction", "systemInstruction", "system_prompt")
+PROMPT_MEMBERS = ("prompt", "input", "query", "question", "message")
 #: Members that hold what a message says.
 MESSAGE_MEMBERS = (
     "content",
@@ -52,14 +52,14 @@ MESSAGE_MEMBERS = (
     "message",
     "additional_kwargs",
 )
-#: The arrays of a response that hold the reply. Any other may be an echo of the request.
-REPLY_MEMBERS = (
-    "choices",
-    "content",
-    "output",
-    "candidates",
-    "generations",
-    "parts",
-    "replies",
-    "tool_calls",
+#: Of those, the ones that hold nothing else.
+CONTENT_MEMBERS = ("content", "parts")
+#: The members of a response that echo the request's history.
+ECHO_MEMBERS = (
+    "messages",
+    "input",
+    "contents",
+    "history",
+    "chat_history",
+    "automatic_function_calling_history",
 )

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from freshspan.engine import oversize
+from freshspan.engine.budget import Budget
 from freshspan.engine.calls import AdmittedCall
 from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.counters import totals
@@ -52,10 +53,11 @@ class Batch:
         spans: Sequence[Span],
         admit: Callable[[int], Admitted | Draft],
         store: Store,
+        budget: Budget,
         options: Options,
         problems: Problems,
     ) -> None:
-        self._spans, self._admit = spans, admit
+        self._spans, self._admit, self._budget = spans, admit, budget
         self._store, self._options, self._problems = store, options, problems
         self._admitted = 0
         #: Spans that have been admitted and are in no request, and those in the request under way.
@@ -124,14 +126,15 @@ class Batch:
         if isinstance(waiting, Draft):
             return waiting
         try:
-            draft = waiting.draft(request.carried, self._store.credit > 0)
+            draft = waiting.draft(request.carried, self._budget)
             room = limit - draft.span.origin.size
-            self._store.account(waiting.pool, draft.saved, draft.size)
+            self._store.account(waiting.pool)
+            self._budget.note(draft.saved, draft.size)
             if draft.size <= room or request.spans or self._options.window == "lossy":
                 return draft
             waiting.is_too_large = True
             if not isinstance(waiting, AdmittedCall):
-                return waiting.draft(request.carried, may_grow=False)
+                return waiting.draft(request.carried, self._budget)
             self._waiting[0] = waiting = oversize.with_every_list(waiting, self._store)
             return oversize.next_draft(waiting, room)
         except Exception as error:

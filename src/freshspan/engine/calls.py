@@ -6,6 +6,7 @@ from freshspan import layout
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
 from freshspan.engine import window
+from freshspan.engine.budget import Budget
 from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.ledger import Admission
@@ -20,6 +21,8 @@ from freshspan.spans.sizes import span_size
 #: For each list of a call, ascending positions.
 Selection = Sequence[Sequence[int]]
 
+#: About what freshspan's attributes add to a call, besides the layout.
+_OWN_BYTES = 200
 _LABELLED = Address(flat.CODEC, hint.LABELLED_LIST)
 
 
@@ -35,10 +38,12 @@ class AdmittedCall(Admitted, kw_only=True):
     def is_fresh(self) -> bool:
         return self.admission.call == 1
 
-    def draft(self, in_request: Carried, may_grow: bool) -> Draft:
+    def draft(self, in_request: Carried, budget: Budget) -> Draft:
         due = [listed.due_positions(in_request.numbers) for listed in self.admission.lists]
         if self.is_fresh:
-            return self.build([range(len(found)) for found in self.reading.lists], due, in_request)
+            draft = self.build([range(len(found)) for found in self.reading.lists], due, in_request)
+            # If the conversation goes on after all, its next call carries everything.
+            return Draft.of(self.span) if budget.passes_first_call(draft.saved, draft.size) else draft
         windows = self.windows()
         if self.options.window != "lossy":
             for found, wanted, owed in zip(self.reading.lists, windows, due, strict=True):
@@ -78,7 +83,7 @@ class AdmittedCall(Admitted, kw_only=True):
         if is_restorable:
             attributes |= self.bookkeeping(described)
         span = self.span.with_content(attributes, events)
-        return Draft(span, span_size(span), carried, saved)
+        return Draft(span, span_size(span), carried, saved - _OWN_BYTES - len(attributes.get(LAYOUT, "")))
 
     def bookkeeping(self, described: Layout) -> dict[str, str | int]:
         ledger, pool = self.admission.ledger.id, self.pool.id

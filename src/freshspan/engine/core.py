@@ -9,7 +9,9 @@ from freshspan.conventions.kinds import Kind, is_genai
 from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import ASSISTANT
 from freshspan.engine.batch import Batch
+from freshspan.engine.budget import Budget
 from freshspan.engine.calls import AdmittedCall
+from freshspan.engine.carried import NOTHING
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.marks import ALWAYS
@@ -33,10 +35,6 @@ _LIST_KINDS = {
 }
 #: A span with one of these was bounded before, or lacks messages. A layout would pass it off as whole.
 _OURS = (*BOOKKEEPING, MISSING)
-#: In a hurry, a span up to this size goes as it came.
-_SMALL_ATTRIBUTES, _SMALL_BYTES = 64, 8192
-#: So do large ones once this many in a row have gained little, but for a few that show when that changes.
-_IN_VAIN_SPANS, _PROBE_EVERY = 64, 8
 #: How many ended spans are remembered as possible ancestors, where the driver knows of none.
 _FAMILY_CAPACITY = 4096
 
@@ -59,7 +57,7 @@ class Engine:
         first_hand: bool = False,
     ) -> None:
         self.options, self._clock, self._first_hand = options, clock, first_hand
-        self.problems = Problems()
+        self.problems, self._budget = Problems(), Budget()
         self.places = Places(options, across_instances)
         self.forget()
 
@@ -97,8 +95,8 @@ class Engine:
         def admit(at: int) -> Admitted | Draft:
             span = spans[at]
             admitted: Admitted | Draft | None = None
-            if hurry and hurry():
-                admitted = self._as_it_came_if_little_gain(span, at)
+            if (size := self._budget.passes(span, bool(hurry and hurry()))) is not None:
+                admitted = Draft(span, size, NOTHING)
             if not admitted and self.options.window != "full" and self._can_bound(span):
                 lineage = known[at] or self._lineage(span, credential)
                 admitted = self._admit(span, self.places.place(span, lineage, credential), may_be_retry)
@@ -106,20 +104,12 @@ class Engine:
                 self.store.end_trace(span.trace_id)
             return admitted or Draft.of(span)
 
-        return Batch(spans, admit, self.store, self.options, self.problems)
+        return Batch(spans, admit, self.store, self._budget, self.options, self.problems)
 
     def release(self, agent: Hashable) -> None:
         """Forget the ledgers of an agent, by its id in lineages. Call it once all its spans are exported."""
         self.store.release(agent)
         self.places.release(agent)
-
-    def _as_it_came_if_little_gain(self, span: Span, at: int) -> Draft | None:
-        if self.store.in_vain > _IN_VAIN_SPANS and at % _PROBE_EVERY:
-            return Draft.of(span)
-        is_small = (
-            len(span.attributes) <= _SMALL_ATTRIBUTES and (draft := Draft.of(span)).size <= _SMALL_BYTES
-        )
-        return draft if is_small else None
 
     def _can_bound(self, span: Span) -> bool:
         attributes = span.attributes

@@ -9,7 +9,7 @@ from itertools import groupby, repeat
 
 from xxhash import xxh3_64_intdigest
 
-from freshspan.engine.lines import cut_lines
+from freshspan.engine.lines import KEY_BEGINS, cut_lines, inside_keys
 from freshspan.engine.pool import Piece
 from freshspan.engine.protection import Rule, Texts
 from freshspan.engine.tally import Tally
@@ -21,12 +21,23 @@ from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE, S
 MIN_BYTES = {"turn": 256, "delta": 64}
 #: The items of an array are pieces only if they have this size on average. A vector's numbers do not.
 _MIN_MEAN_ITEM_BYTES = 16
+#: An array whose items are shorter than this may be the lines of a text.
+_LINE_BYTES = 200
 #: Text that does not begin and end like a `repr` is free text, which `turn` never cuts.
-_REPR_CALL, _REPR_FIELDS = re.compile(rb"[\w.]{1,200}\("), re.compile(rb"""\w{1,200}=['"\[]""")
+_NAME = rb"[\w.]{1,200}(?:\[[\w.,\[\] ]{1,200}\])?"
+_REPR_CALL = re.compile(_NAME + rb"\(")
+_REPR_FIELDS = re.compile(
+    rb"""(?:<[\w.]{1,200} )?(?:\w{1,200}=[^\s'"]{1,60} ){0,50}\w{1,200}=(?:['"\[{]|%s\()""" % _NAME
+)
+_REPR_SEQUENCE = re.compile(
+    rb"""[\[(]\s*(?:b?['"]|[\[({]|%s\(|<[\w.]+[ :]|(?:[-0-9.]+|None|True|False|NaN|nan),)""" % _NAME
+)
+_REPR_DICT = re.compile(rb"""\{\s*(?:['"]|[-0-9]+:)""")
 _JSON_START = re.compile(rb"[ \t\r\n]{0,200}([\[{])")
 #: An attribute like this stays JSON. The test is loose, since it decides only what stands in a hole.
-_JSON_CONTAINER = re.compile(rb"""\s{0,200}(?:\{\s*"|\[\s*[\[{"0-9-])""")
+_JSON_CONTAINER = re.compile(rb"""\s{0,200}(?:\{\s*"|\[\s*(?:[\[{"0-9-]|true|false|null|NaN))""")
 _JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_JSON_LINES = b"}\n{"
 _QUOTES = (b'"', b"'")
 
 #: A value as it is to be stored, and its shape. One that did not change is the same object.
@@ -39,10 +50,10 @@ class Cutter:
     def __init__(self, tally: Tally, window: str) -> None:
         self._tally, self._min_bytes, self._cuts_lines = tally, MIN_BYTES[window], window == "delta"
 
-    def attribute(self, text: bytes, rule: Rule, *, is_prose: bool, has_list: bool) -> Cut:
+    def attribute(self, text: bytes, rule: Rule, *, has_list: bool) -> Cut:
         if has_list:
             return self._inside(text, rule, 0)
-        if not is_prose and rule.looks_inside:
+        if rule.looks_inside and not (self._cuts_lines and _JSON_LINES in text):
             if text.endswith(b'"') and _JSON_STRING.fullmatch(text):
                 return self._literal(text, rule, 0)
             if _JSON_CONTAINER.match(text) and text[-200:].rstrip().endswith((b"]", b"}")):
@@ -77,7 +88,7 @@ class Cutter:
         tally = self._tally
         digest = xxh3_64_intdigest(text, tally.seed)
         if piece := tally.find(digest):
-            tally.has_seen_before = True
+            tally.has_seen_before |= rule.texts is not Texts.STAY
             if self._may_go(piece, rule.texts):
                 tally.take(piece)
                 return notes.note(len(text)), NOTE
@@ -87,13 +98,14 @@ class Cutter:
                 # A model call numbers even this copy, so that its other forms can rely on it alone.
                 piece.lines = tally.give(digest).lines or splitting.count_lines(text)
                 return text, GIVEN + shapes.lines(piece.lines)
-        outer, cut, shape = tally.enter(), text, KEPT
+        outer, growths, cut, shape = tally.enter(), tally.growths, text, KEPT
         if rule.looks_inside and depth < shapes.MAX_DEPTH:
             if not is_escaped:
                 cut, shape = self._inside(text, rule, depth, is_text=True)
             if shape == KEPT and self._cuts_lines and rule.texts is Texts.GO:
                 cut, shape = cut_lines(text, tally, self._min_bytes)
-        return cut, GIVEN + _checkable(shape, text) if tally.leave(outer, digest) else shape
+        is_given = tally.leave(outer, digest, is_passing=tally.growths > growths)
+        return cut, GIVEN + _checkable(shape, text) if is_given else shape
 
     def _may_go(self, piece: Piece, when: Texts) -> bool:
         if when is Texts.GO_IF_SHOWN:
@@ -114,11 +126,11 @@ class Cutter:
                 tally.take(piece)
                 return stub, EMPTY
             return self._inside(text, rule, depth, is_text) if rule.drops else (text, KEPT)
-        tally.has_seen_before |= piece is not None
-        outer, drops = tally.enter(), tally.drops
+        tally.has_seen_before |= piece is not None and rule.empties
+        outer, growths = tally.enter(), tally.growths
         cut, shape = self._inside(text, rule, depth, is_text)
         # A state that grows will not be seen again, so no catch-up could mend its loss. It is no piece.
-        is_growing = tally.drops > drops and not rule.whole_arrays
+        is_growing = tally.growths > growths and not rule.whole_arrays
         if not tally.leave(outer, None if is_growing else digest):
             return cut, shape
         return cut, GIVEN + (_checkable(shape, text) if is_text else shape)
@@ -139,7 +151,8 @@ class Cutter:
     def _members(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Cut:
         least, values = self._min_bytes, split.children
         signs, changed = None, {}
-        for at in [at for at, value in enumerate(values) if len(value) >= least]:
+        long = [at for at, value in enumerate(values) if len(value) >= least]
+        for at in long:
             value = bytes(values[at])
             cut, sign = self._value(value, rule.child(split.names[at] if split.names else ""), depth)
             if sign != KEPT:
@@ -148,6 +161,7 @@ class Cutter:
             if cut is not value:
                 changed[at] = cut
         if changed:
+            self._tally.growths += len(long) > 1
             parts = [b""] * (2 * len(values) + 1)
             parts[::2], parts[1::2] = split.gaps_in(text), values
             for at, cut in changed.items():
@@ -162,7 +176,7 @@ class Cutter:
         are_pieces = rule.numbers_values and len(text) >= _MIN_MEAN_ITEM_BYTES * count
         digests = list(map(xxh3_64_intdigest, items, repeat(self._tally.seed))) if are_pieces else []
         pieces = list(map(self._tally.find, digests))
-        runs = self._runs_to_drop(split, pieces) if rule.drops and any(pieces[:-1]) else {}
+        runs = self._runs_to_drop(text, split, pieces) if rule.drops and any(pieces[:-1]) else {}
         parts, signs, is_changed, at = [gaps[0]], [], bool(runs), 0
         while at < count:
             if end := runs.get(at):
@@ -187,12 +201,18 @@ class Cutter:
         opener = way + gaps[1].decode() if runs else way
         return b"".join(parts) if is_changed else text, shapes.write(opener, signs)
 
-    def _runs_to_drop(self, split: Split, pieces: list[Piece | None]) -> dict[int, int]:
+    def _runs_to_drop(self, text: bytes, split: Split, pieces: list[Piece | None]) -> dict[int, int]:
         """The start and end of each run of repeated items. The last item is in none."""
         repeats, gaps = self._tally.are_at_hand(pieces[:-1]), split.gaps[1:-1]
         if gaps.count(gaps[0]) < len(gaps):
             # A shape names one separator, which goes with each dropped item.
             repeats = [is_repeat and gap == gaps[0] for is_repeat, gap in zip(repeats, gaps, strict=True)]
+        if len(text) < _LINE_BYTES * len(pieces) and KEY_BEGINS in text:
+            # A key may be an array of lines.
+            inside = inside_keys(list(map(bytes, split.children)))
+            repeats = [
+                each and not (a or b) for each, a, b in zip(repeats, inside, [False, *inside], strict=False)
+            ]
         runs, start = {}, 0
         for is_repeat, run in groupby(repeats):
             end = start + len(list(run))
@@ -211,11 +231,11 @@ class Cutter:
                 tally.take(piece)
                 return b"{}", EMPTY
             return self._in_item(item, way, rule, depth) if rule.drops else (item, KEPT)
-        tally.has_seen_before |= piece is not None
-        outer, drops = tally.enter(), tally.drops
+        tally.has_seen_before |= piece is not None and rule.drops
+        outer, growths = tally.enter(), tally.growths
         cut, shape = self._in_item(item, way, rule, depth)
         # As in `_container`. If it does come again, with an item after it, it is given then.
-        is_growing = is_last and tally.drops > drops
+        is_growing = is_last and tally.growths > growths
         return cut, GIVEN + shape if tally.leave(outer, None if is_growing else digest, after) else shape
 
     def _in_item(self, item: bytes, way: str, rule: Rule, depth: int) -> Cut:
@@ -250,12 +270,13 @@ def _ways_to_split(text: bytes, is_text: bool) -> tuple[str, ...]:
     if text.startswith(b'{"') and text.endswith(b"}"):
         return OBJECT, RECORD
     opening = _JSON_START.match(text)
-    if opening and opening[1] == b"[":
-        return ARRAY, SEQUENCE
-    if opening:
-        return (OBJECT, RECORD) if text.endswith(b"}") else (OBJECT,)
-    if text.startswith(b"("):
-        return (SEQUENCE,)
-    if is_text and (_REPR_FIELDS.match(text) or (text.endswith(b")") and _REPR_CALL.match(text))):
+    if opening and opening[1] == b"{":
+        return (OBJECT, RECORD) if text.endswith(b"}") and _REPR_DICT.match(text) else (OBJECT,)
+    if opening or text.startswith(b"("):
+        ways = (ARRAY,) if opening else ()
+        return (*ways, SEQUENCE) if _REPR_SEQUENCE.match(text) else ways
+    if is_text and (
+        (_REPR_FIELDS.match(text) and b"\n" not in text) or (text.endswith(b")") and _REPR_CALL.match(text))
+    ):
         return (RECORD,)
     return ()

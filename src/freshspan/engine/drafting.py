@@ -5,6 +5,7 @@ from msgspec import Struct
 from freshspan import layout
 from freshspan.conventions import texts
 from freshspan.conventions.kinds import Kind
+from freshspan.engine.budget import Budget
 from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.options import Options
 from freshspan.engine.places import Place
@@ -24,7 +25,7 @@ class Draft(Struct):
     span: Span
     size: int
     carried: Carried
-    #: About how many bytes it leaves out, less those of freshspan's own attributes if it only gives.
+    #: About how many bytes it leaves out, less those of freshspan's own attributes.
     saved: int = 0
 
     @classmethod
@@ -51,13 +52,10 @@ class Admitted(Struct):
     #: Whether it proved too large for a request, and so has no room for the pool's catch-ups.
     is_too_large: bool = False
 
-    def draft(self, in_request: Carried, may_grow: bool) -> Draft:
-        """The span for a request that already carries `in_request`.
-
-        Unless it `may_grow`, a span whose pieces are all new goes as it came: they may never be seen again.
-        """
+    def draft(self, in_request: Carried, budget: Budget) -> Draft:
+        """The span for a request that already carries `in_request`."""
         removal = self.remove_repeats(self.span, in_request)
-        if not removal or not (removal.saved or removal.tally.has_seen_before or may_grow):
+        if not removal or not (removal.saved or removal.tally.has_seen_before or budget.may_grow):
             return Draft.of(self.span)
         added = self.bookkeeping(removal.describe(Layout(hint.ABSENT, False, [])))
         span = self.span.with_content({**removal.attributes, **added}, removal.events)

@@ -36,6 +36,8 @@ class Level(IntEnum):
 
 #: A bit mask of levels has this bit too for a piece of a message that a ledger will send again.
 IN_LEDGER = 1 << len(Level)
+#: And this one for a piece on which later requests must not rely.
+PASSING = IN_LEDGER << 1
 #: For each level, the bits of it and the higher ones.
 AT_LEAST = tuple(IN_LEDGER - (1 << level) for level in Level)
 
@@ -102,7 +104,8 @@ class Pool:
         """A request was delivered with these pieces, each at the levels in its bit mask."""
         self.requests += 1
         for piece, levels in carried:
-            piece.delivery = _delivered(piece.delivery, levels, self.requests, resend)
+            if not levels & PASSING:
+                piece.delivery = _delivered(piece.delivery, levels, self.requests, resend)
 
     def memory(self) -> int:
         return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following))

@@ -62,7 +62,6 @@ class Rule:
 
 _KEEP = Rule()
 _KEEP_WHOLE = Rule(looks_inside=False)
-_GO_WHOLE = Rule(Texts.GO, looks_inside=False)
 _KEEP_LIST = Rule(numbers_values=False, in_strings=_KEEP_WHOLE)
 _RAW_LIST = Rule(
     Texts.GO_IF_SHOWN, numbers_values=False, in_strings=replace(_KEEP_WHOLE, texts=Texts.GO_IF_SHOWN)
@@ -81,11 +80,16 @@ _TURN_TOP = replace(_TURN, empties=False, default=_TURN)
 # Its last item may be the last message, or a wrapper around a further list.
 _LAST = Rule(drops=True, children=dict.fromkeys(texts.MESSAGE_MEMBERS, _KEEP))
 _KEEP_LAST = Rule(Texts.GO, empties=True, drops=True, children={-1: _LAST}, in_items=_TURN)
+_MESSAGE: dict[str | int, Rule] = {-1: _LAST, "message": _LAST, **dict.fromkeys(texts.CONTENT_MEMBERS, _KEEP)}
+_SUMMARY_MEMBER = replace(
+    _KEEP_LAST, texts=Texts.GO_IF_OLD, empties=False, children=_MESSAGE, default=_KEEP_LAST
+)
 _SUMMARY = Rule(
     drops=True,
-    children={-1: _LAST},
+    # A function's arguments are no history: any of them may hold one.
+    children={**_MESSAGE, "args": Rule(numbers_values=False, default=_SUMMARY_MEMBER)},
     in_items=_TURN,
-    default=replace(_KEEP_LAST, texts=Texts.GO_IF_OLD, empties=False, default=_KEEP_LAST),
+    default=_SUMMARY_MEMBER,
 )
 
 # A further copy of the tools. Its last item would tell nothing.
@@ -99,9 +103,9 @@ _DELTA_TOP = replace(_DELTA, children=dict.fromkeys(texts.TOOL_MEMBERS, _COPY), 
 _ECHO = Rule(drops=True, default=_KEEP_WHOLE, in_strings=_KEEP_WHOLE)
 _REPLY = replace(
     _KEEP_LIST,
-    default=_ECHO,
+    default=_KEEP_LIST,
     children={
-        **dict.fromkeys(texts.REPLY_MEMBERS, _KEEP_LIST),
+        **dict.fromkeys(texts.ECHO_MEMBERS, _ECHO),
         **dict.fromkeys((*texts.TOOL_MEMBERS, *texts.INSTRUCTION_MEMBERS), _COPY),
     },
 )
@@ -144,8 +148,8 @@ def rule_for(
         return level, _with_lists(_DELTA_TOP, [(each.path, _DELTA_LIST) for each in lists])
     if key.startswith(texts.FLAT_TOOLS) or (is_call and key in texts.VIEWED_TOOLS):
         return None
-    if is_flat and setting.kind is Kind.OTHER and not setting.is_summary and key.endswith(texts.PROSE):
-        return level, _GO_WHOLE
+    if is_flat and setting.kind is Kind.OTHER and not setting.is_summary:
+        return level, _TURN
     if is_flat or (is_viewed and (is_call or lists)):
         return level, _KEEP_WHOLE if is_flat else _KEEP_LIST
     return level, _turn_call_rule(key, setting, lists) if is_call else _turn_rule(key, setting)
@@ -162,17 +166,19 @@ def _turn_call_rule(key: str, setting: Setting, lists: tuple[ListPlace, ...]) ->
         return _REPLY
     if setting.freshness == FRESH:
         return _with_lists(_FRESH, [(each.path, _KEEP_LIST) for each in lists])
+    if texts.TOOLS.search(key) and not lists:
+        return _COPY if setting.has_viewed_tools else _KEEP
     if texts.INSTRUCTIONS.search(key) and not lists:
         return _RAW_LIST
     named: dict[str | int, Rule] = dict.fromkeys(
         texts.TOOL_MEMBERS, _COPY if setting.has_viewed_tools else _KEEP
     )
     top = _TURN_TOP
-    if key in CALL_LISTS or not setting.freshness:
+    if lists or key in CALL_LISTS or not setting.freshness:
         named |= dict.fromkeys(texts.INSTRUCTION_MEMBERS, _RAW_LIST)
         if not lists and texts.INPUT_OR_OUTPUT.search(key):
             # A prompt in a form that no table knows: its last message is all that can be told.
-            top = _SUMMARY
+            top, named = _SUMMARY, named | dict.fromkeys(texts.PROMPT_MEMBERS, _LAST)
     # Instructions and tools are members of the request, or of a wrapper such as `config`.
     inner = top.child("")
     wrapper = replace(inner, empties=False, children={**inner.children, **named}, default=inner.child(""))

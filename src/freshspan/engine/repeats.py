@@ -26,7 +26,12 @@ from freshspan.spans import Changes, Event, Span
 _MAX_NESTING = 400
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NESTING_STEPS = dict(zip(b"[]{}", (1, -1, 1, -1), strict=True))
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z)', re.DOTALL)
 _INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
+_MAX_TRIES = 4
+
+#: A text with its level, its rule, its event's index or -1, and its key.
+_Candidate = tuple[Level, Rule, int, str, bytes]
 
 
 class InLedger(Struct, frozen=True):
@@ -71,9 +76,25 @@ def remove_repeats(span: Span, tally: Tally, setting: Setting, ledger: InLedger)
     candidates = _candidates(span, setting, ledger.lists, MIN_BYTES[setting.window])
     if not candidates or sum(len(each[-1]) for each in candidates) > MAX_TEXT_BYTES:
         return None
+    for _ in range(_MAX_TRIES):
+        try:
+            return _cut_all(span, candidates, tally, setting, ledger)
+        except _Uncuttable as error:
+            del candidates[error.args[0]]
+            tally.reset()
+    return None
+
+
+class _Uncuttable(Exception):
+    """The candidate at this index uses a member's name twice, or is nested too deeply."""
+
+
+def _cut_all(
+    span: Span, candidates: list[_Candidate], tally: Tally, setting: Setting, ledger: InLedger
+) -> Removal | None:
     cutter, layouts, saved = Cutter(tally, setting.window), [], 0
     changes: Changes = {}
-    for level, rule, event, key, text in candidates:
+    for at, (level, rule, event, key, text) in enumerate(candidates):
         lists = ledger.lists.get(key, ())
         has_messages = bool(lists) or event >= 0 or key.startswith(texts.FLAT_HISTORIES)
         has_only_messages = has_messages and not (lists and lists[0].path)
@@ -83,16 +104,13 @@ def remove_repeats(span: Span, tally: Tally, setting: Setting, ledger: InLedger)
             in_ledger=has_only_messages and ledger.freshness == STALE,
         )
         try:
-            cut, shape = cutter.attribute(
-                text, rule, is_prose=key.endswith(texts.PROSE), has_list=bool(lists)
-            )
+            cut, shape = cutter.attribute(text, rule, has_list=bool(lists))
         except ValueError:
-            # An object uses a name twice.
-            return None
+            raise _Uncuttable(at) from None
         if shape == KEPT:
             continue
         if _is_too_deep(cut):
-            return None
+            raise _Uncuttable(at)
         layouts.append(TextLayout(key, shape, event))
         if cut is not text:
             changes.setdefault(event, {})[key] = cut.decode()
@@ -104,8 +122,8 @@ def remove_repeats(span: Span, tally: Tally, setting: Setting, ledger: InLedger)
 
 def _candidates(
     span: Span, setting: Setting, lists: Mapping[str, tuple[ListPlace, ...]], least: int
-) -> list[tuple[Level, Rule, int, str, bytes]]:
-    """The texts to cut, each with its event's index or -1. Those that others may rely on come first."""
+) -> list[_Candidate]:
+    """The texts to cut. Those that others may rely on come first."""
     holders: list[tuple[int, bool, Mapping[str, Any]]] = [(-1, False, span.attributes)]
     # A backend that sorts events by time would put others under these indices.
     if span.events and all(a.timestamp <= b.timestamp for a, b in pairwise(span.events)):
@@ -167,9 +185,12 @@ def _indices_in(key: str) -> tuple[tuple[str, int], ...]:
 
 
 def _is_too_deep(text: bytes) -> bool:
-    if (
-        len(text) < 2 * _MAX_NESTING
-        or len(brackets := text.translate(None, _NOT_BRACKETS)) < 2 * _MAX_NESTING
-    ):
+    """Brackets inside strings, as in coloured logs, are set aside only if the quick count is too high."""
+    if len(text) < 2 * _MAX_NESTING or not text.lstrip().startswith((b"[", b"{", b'"')):
         return False
-    return max(accumulate(map(_NESTING_STEPS.__getitem__, brackets))) > _MAX_NESTING
+    return _nesting(text) > _MAX_NESTING and _nesting(_STRING.sub(b"", text)) > _MAX_NESTING
+
+
+def _nesting(text: bytes) -> int:
+    brackets = text.translate(None, _NOT_BRACKETS)
+    return max(accumulate(map(_NESTING_STEPS.__getitem__, brackets))) if len(brackets) > _MAX_NESTING else 0

@@ -25,8 +25,6 @@ MAX_IDLE_SECONDS = 60 * 60
 MAX_AGE_SECONDS = 24 * 60 * 60
 #: How many pools of one owner a new span may join. Only marks give an owner more than one.
 _POOLS_PER_OWNER = 4
-#: Numbering pieces that never repeat may add this share of the bytes exported, after a first allowance.
-_CREDIT_SHARE, _FIRST_CREDIT, _MAX_CREDIT = 0.01, 2_000, 100_000
 
 
 class _Held(Struct):
@@ -50,10 +48,6 @@ class Store:
         #: Of the traces that have not ended.
         self._pools_of_trace: dict[int, set[Pool]] = {}
         self.memory = 0
-        #: The bytes by which spans may still grow.
-        self.credit: float = _FIRST_CREDIT
-        #: How many spans in a row were bounded for little gain.
-        self.in_vain = 0
 
     def __len__(self) -> int:
         """How many ledgers it holds."""
@@ -102,11 +96,9 @@ class Store:
             self._held.move_to_end(pool)
             return pool
 
-    def account(self, pool: Pool, saved: int, size: int) -> None:
+    def account(self, pool: Pool) -> None:
         """Note that a span of the pool was drafted, which may have numbered new pieces."""
         with self.lock:
-            self.in_vain = self.in_vain + 1 if 3 * saved < size else 0
-            self.credit = min(self.credit + saved + _CREDIT_SHARE * size, _MAX_CREDIT)
             if pool in self._held:
                 self._resize(pool)
                 self._make_room(pool)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from freshspan.engine.pool import AT_LEAST, IN_LEDGER, Level, Piece, Pool
+from freshspan.engine.pool import AT_LEAST, IN_LEDGER, PASSING, Level, Piece, Pool
 
 #: A piece is made of other pieces at most this many levels deep, so that a loss does not spread far.
 _MAX_PIECE_DEPTH = 6
@@ -20,15 +20,17 @@ class Tally:
     def __init__(self, pool: Pool, request: int, in_request: Mapping[Piece, int], trace_id: int) -> None:
         self._pool, self._request, self._in_request, self._trace_id = pool, request, in_request, trace_id
         self.find, self.seed = pool.pieces.get, pool.seed
+        self.reset()
+
+    def reset(self) -> None:
         #: The number of each hole and each given piece, in the order in which their shapes end.
         self.numbers: list[int] = []
         #: The pieces that the span gives, each with a bit mask of levels.
         self.given: dict[Piece, int] = {}
-        #: Whether any of its pieces was seen before, delivered or not.
+        #: Whether a piece that might have been left out was seen before, but never given.
         self.has_seen_before = False
-        #: How many runs of items or lines were dropped so far.
-        self.drops = 0
-        self._depth = 0
+        #: How many values so far had parts that repeat beside others that may be new, as a growing state has.
+        self.growths = self._depth = 0
         self.begin_text(Level.OTHER_SPAN, stands_alone=False, in_ledger=False)
 
     def begin_text(self, level: Level, *, stands_alone: bool, in_ledger: bool) -> None:
@@ -74,7 +76,7 @@ class Tally:
     def drop(self, pieces: Sequence[Piece]) -> None:
         self.numbers += [piece.number for piece in pieces]
         self._depth = max(self._depth, max([piece.depth for piece in pieces]) + 1)
-        self.drops += 1
+        self.growths += 1
 
     def give(self, digest: int, after: Piece | None = None) -> Piece:
         """`after` is the piece before it, in an array or a text."""
@@ -88,11 +90,18 @@ class Tally:
         outer_depth, self._depth = self._depth, 0
         return outer_depth
 
-    def leave(self, outer_depth: int, digest: int | None, after: Piece | None = None) -> bool:
-        """Give the value with this digest, unless it is made of pieces too many levels deep."""
+    def leave(
+        self, outer_depth: int, digest: int | None, after: Piece | None = None, is_passing: bool = False
+    ) -> bool:
+        """Give the value with this digest, unless it is made of pieces too many levels deep.
+
+        One that `is_passing`, such as a text that grows, will not come again for a catch-up to mend its
+        loss. So only its own request may rely on it.
+        """
         depth, self._depth = self._depth, max(outer_depth, self._depth)
         if digest is None or depth > _MAX_PIECE_DEPTH:
             return False
         piece = self.give(digest, after)
         piece.depth = max(piece.depth, depth)
+        self.given[piece] |= PASSING * is_passing
         return True

@@ -1,14 +1,17 @@
 """Find the lists of a span, and put them back. The core sees only their outlines."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from msgspec import Struct
 
 from freshspan.conventions import lists as tables
+from freshspan.conventions import texts
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
+from freshspan.conventions.roles import OPAQUE, USER
 from freshspan.layout import Address
 from freshspan.layout.lists import events, flat, in_event, json_text, packing, reprs, structured
 from freshspan.layout.lists.base import Recall, SpanBuilder, SpanList, recall_nothing
@@ -19,6 +22,7 @@ __all__ = ["SpanBuilder", "SpanList", "SplitSpan", "find_lists", "reopen_lists"]
 
 #: Tools or instructions smaller than this cost more to refer to than to send.
 _MIN_BYTES = 64
+_ANY_ARRAY = tree(path for dotted in ("", "*", "*.*") for path in expand(dotted, ListKind.HISTORY))
 
 
 class SplitSpan(Struct):
@@ -71,6 +75,8 @@ def find_lists(
         if value and (not isinstance(value, str) or any(map(value.__contains__, signs))):
             reading._read(attribute, _read_value, attribute, value, paths, recall)
 
+    if kind is Kind.CALL and not any(each.kind is ListKind.HISTORY for each in reading.lists if each):
+        reading.lists += _unlisted_history(reading, recall)
     reading.lists = list(filter(_worth_bounding, reading.lists))
     reading.histories = [found for found in reading.lists if found.kind is ListKind.HISTORY]
     return reading
@@ -127,6 +133,19 @@ def _places(
             signs = {dotted and f'"{dotted.rpartition(".")[2]}"' for dotted in rows}
             places.append((attribute, paths, tuple(sorted(signs))))
     return [row for row in tables.FLAT_LISTS.items() if row[1] in list_kinds], places
+
+
+def _unlisted_history(reading: SplitSpan, recall: Recall) -> list[SpanList]:
+    """For a model call whose history is in no table: the first array of messages in any attribute."""
+    for key, value in reading.attributes.items():
+        if not isinstance(value, str) or '"role"' not in value or key in reading.unreadable:
+            continue
+        if json_text.looks_like_json(value) and not (texts.REPLY.search(key) or texts.UNTOUCHED.search(key)):
+            with suppress(*packing.UNENCODABLE):
+                for found in json_text.read(key, value, _ANY_ARRAY, recall):
+                    if USER in found.outline.roles and 2 * found.outline.roles.count(OPAQUE) < len(found):
+                        return [found]
+    return []
 
 
 def _worth_bounding(found: SpanList) -> bool:
