@@ -33,8 +33,10 @@ def test_stock_traces_show_each_window_and_name_the_unit(report):
 
 def test_bounded_traces_show_the_saving_only_if_it_is_known(report):
     spans = bounded(conversation(CHAT))
-    assert re.search(r"now .*x smaller\n  12 bounded spans: 1 fresh, 12 can be restored", report(spans))
-    assert "saving is unknown\n  11 bounded spans: 0 fresh, 0 can be restored" in report(spans[1:])
+    assert re.search(
+        r"now .*x smaller\n  12 bounded spans: 12 can be restored \(1 fresh call\)", report(spans)
+    )
+    assert "saving is unknown\n  11 bounded spans: 0 can be restored (0 fresh calls)" in report(spans[1:])
 
 
 def test_a_cache_break_shows_the_first_message_that_changed(report):

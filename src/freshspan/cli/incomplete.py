@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from freshspan.cli.output import echo, safe
+from freshspan.conventions.kinds import Kind, kind_of
 from freshspan.prompts.wording import counted
 from freshspan.restoring import Restored
 from freshspan.spans.ancestry import SpanKey, key_of
@@ -16,6 +17,7 @@ class _Lack:
     line: str
     ledger: str | None
     call: int
+    is_model_call: bool
 
 
 class Incomplete:
@@ -29,7 +31,8 @@ class Incomplete:
 
     def add(self, restored: Restored, line: str) -> None:
         ledger = restored.ledger if restored.missing else None
-        self._entries[key_of(restored.span)] = _Lack(line, ledger, restored.call or 0)
+        is_call = kind_of(restored.span.attributes) is Kind.CALL
+        self._entries[key_of(restored.span)] = _Lack(line, ledger, restored.call or 0, is_call)
 
     def report(self) -> None:
         entries = list(self._entries.values())
@@ -40,7 +43,9 @@ class Incomplete:
                 entry.ledger: entry for entry in sorted(entries, key=lambda each: each.call) if entry.ledger
             }
             listed = [*last.values(), *[entry for entry in entries if not entry.ledger][:_LISTED]]
-        echo(f"Incomplete, and flagged so in the output: {counted(len(entries), 'span')}.", err=True)
+        calls = sum(entry.is_model_call for entry in entries)
+        which = "" if calls == len(entries) else f", with {counted(calls, 'model call')} among them"
+        echo(f"Incomplete, and flagged so in the output: {counted(len(entries), 'span')}{which}.", err=True)
         for entry in listed:
             echo(f"  {safe(entry.line, one_line=True)}", err=True)
         if len(listed) < len(entries):

@@ -62,6 +62,3 @@ CALL_LISTS: dict[str, Paths] = STANDARD_LISTS | {
 #: The span event whose attributes hold whole lists, under the names that a span would give them.
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 DETAILS_LISTS = {attribute: paths[""] for attribute, paths in STANDARD_LISTS.items()}
-
-#: Span events that are one message each, with the role.
-MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}

@@ -5,7 +5,7 @@ In each row the first member that is there is read. `roles` says who speaks.
 
 CONTENT = ("contents", "content", "parts", "blocks")
 REASONING = ("reasoning_content", "reasoning")
-CALL_LISTS = ("tool_calls", "toolCalls", "function_call")
+TOOL_CALL_LISTS = ("tool_calls", "toolCalls", "function_call")
 #: Where LangChain keeps the provider's own members.
 EXTRAS = "additional_kwargs"
 #: Items of the Responses API that stand in a history by themselves, besides calls and their results.

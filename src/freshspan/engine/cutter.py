@@ -17,8 +17,8 @@ from freshspan.layout.pieces import notes, quoting, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, EMPTY, GIVEN, KEPT, NOTE
 from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE, Split
 
-#: Less than this in a row is never left out.
-MIN_BYTES = {"turn": 256, "delta": 64}
+#: Less than this in a row is never left out: under `delta`, and under any other window.
+_MIN_DELTA_BYTES, MIN_BYTES = 64, 256
 #: The items of an array are pieces only if they have this size on average. A vector's numbers do not.
 _MIN_MEAN_ITEM_BYTES = 16
 #: An array whose items are shorter than this may be the lines of a text.
@@ -44,11 +44,15 @@ _QUOTES = (b'"', b"'")
 Cut = tuple[bytes, str]
 
 
+def min_bytes(window: str) -> int:
+    return _MIN_DELTA_BYTES if window == "delta" else MIN_BYTES
+
+
 class Cutter:
     """Cuts the texts of one span."""
 
     def __init__(self, tally: Tally, window: str) -> None:
-        self._tally, self._min_bytes, self._cuts_lines = tally, MIN_BYTES[window], window == "delta"
+        self._tally, self._min_bytes, self._cuts_lines = tally, min_bytes(window), window == "delta"
 
     def attribute(self, text: bytes, rule: Rule, *, has_list: bool) -> Cut:
         if has_list:

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from freshspan.conventions import texts
-from freshspan.engine.cutter import MIN_BYTES, Cutter
+from freshspan.engine.cutter import MIN_BYTES, Cutter, min_bytes
 from freshspan.engine.pool import Level
 from freshspan.engine.protection import ListPlace, Rule, Setting, rule_for
 from freshspan.engine.tally import Tally
@@ -64,7 +64,7 @@ class Removal(Struct):
 
 
 def has_long_text(attributes: Mapping[str, Any], events: Sequence[Event], window: str) -> bool:
-    least = MIN_BYTES[window] // 4
+    least = min_bytes(window) // 4
     for value in attributes.values():
         if type(value) is str and len(value) >= least and (len(value) >= 4 * least or not value.isascii()):
             return True
@@ -73,7 +73,7 @@ def has_long_text(attributes: Mapping[str, Any], events: Sequence[Event], window
 
 def remove_repeats(span: Span, tally: Tally, setting: Setting, ledger: InLedger) -> Removal | None:
     """None if the span has nothing to give or take, or is past the format's limits."""
-    candidates = _candidates(span, setting, ledger.lists, MIN_BYTES[setting.window])
+    candidates = _candidates(span, setting, ledger.lists, min_bytes(setting.window))
     if not candidates or sum(len(each[-1]) for each in candidates) > MAX_TEXT_BYTES:
         return None
     for _ in range(_MAX_TRIES):
@@ -141,7 +141,7 @@ def _candidates(
                 if sparse and key.startswith(sparse):
                     continue
             try:
-                if len(text := value.encode()) >= (least if _is_content(key) else MIN_BYTES["turn"]):
+                if len(text := value.encode()) >= (least if _is_content(key) else MIN_BYTES):
                     found.append((*ruled, at, key, text))
             except UnicodeEncodeError:
                 # The OTLP encoder drops such an attribute.

@@ -132,7 +132,7 @@ def _parts(message: Mapping[str, Any], role: str) -> tuple[Part, ...]:
 
 
 def _calls(message: Any) -> list[ToolCall]:
-    listed = items(parsed(first(message, *names.CALL_LISTS)))
+    listed = items(parsed(first(message, *names.TOOL_CALL_LISTS)))
     if name := word(message, "function_call_name"):
         listed.append({"name": name, "arguments": message.get("function_call_arguments_json")})
     return [read_call(parsed(each)) for each in listed]

@@ -26,7 +26,7 @@ def report_lines(report: Report) -> Iterator[str]:
     if for_turn < report.spans:
         yield f"  Forecasts and what remains are estimated, from {for_others:,} to {for_turn:,} of the spans."
     elif for_others < report.spans and (report.stock or report.advice):
-        which = "Forecasts after the first" if report.stock else "Gains under Advice"
+        which = "All rows but the first for turn" if report.stock else "Gains under Advice"
         yield f"  {which} are estimated, from {for_others:,} of the spans."
     if report.cut_spans:
         yield f"  {counted(report.cut_spans, 'span')} already cut at the SDK's limit (by default 128)"
@@ -58,7 +58,7 @@ def _bounded(report: Report, bounded: Bounded) -> Iterator[str]:
     change = saving(bounded.original_bytes, report.bytes) if is_whole else "the whole saving is unknown"
     yield _row("restored", bounded.original_bytes, "" if is_whole else "without the text that is missing")
     yield _row("now", report.bytes, change)
-    yield f"  {spans}: {bounded.fresh:,} fresh, {bounded.restorable:,} can be restored"
+    yield f"  {spans}: {bounded.restorable:,} can be restored ({counted(bounded.fresh, 'fresh call')})"
     yield from (f"    {line}" for line in bounded.incomplete)
 
 
@@ -76,7 +76,7 @@ def _remainder(report: Report) -> Iterator[str]:
     for each in report.largest_attributes:
         yield f"{share(each.bytes)}  {each.name} on {each.on}"
     if report.compression:
-        yield f"  zstd shrinks all remaining text {report.compression:g}x (without repeats: 2x to 4x)."
+        yield f"  zstd shrinks all remaining text {report.compression:g}x (unique text: usually 2x to 4x)."
 
 
 def _waste(waste: Waste) -> Iterator[str]:

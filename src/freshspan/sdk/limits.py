@@ -13,7 +13,8 @@ from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Event
 from opentelemetry.sdk.util import BoundedList
 
-from freshspan.conventions.lists import FLAT_LISTS, FLAT_REPLIES, MESSAGE_EVENTS, REPLY_EVENT
+from freshspan.conventions.lists import FLAT_LISTS, FLAT_REPLIES, REPLY_EVENT
+from freshspan.layout.lists.events import MESSAGE_EVENTS
 
 #: How many are exempt on one span. Further attributes are dropped, and so are the oldest events.
 MAX_MESSAGE_ATTRIBUTES, MAX_MESSAGE_EVENTS = 100_000, 10_000

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from freshspan.conventions.lists import MESSAGE_EVENTS, ListKind
+from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import named_role
 from freshspan.layout import Address, ListLayout
 from freshspan.layout.lists import packing
@@ -18,6 +18,8 @@ from freshspan.spans import Event
 
 CODEC = "events"
 ADDRESS = Address(CODEC, "")
+#: The events that are one message each, with the role. Stored spans are read by these names too.
+MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 #: A timestamp and protobuf's framing.
 _FRAMING = 20
