@@ -3,19 +3,18 @@
 It looks at a whole value first, and descends only into what is new.
 """
 
-import json
-import re
 from itertools import groupby, repeat
 
 from xxhash import xxh3_64_intdigest
 
+from freshspan.engine import syntax
 from freshspan.engine.lines import KEY_BEGINS, cut_lines, inside_keys
 from freshspan.engine.pool import Piece
 from freshspan.engine.protection import Rule, Texts
 from freshspan.engine.tally import Tally
 from freshspan.layout.pieces import notes, quoting, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, EMPTY, GIVEN, KEPT, NOTE
-from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE, Split
+from freshspan.layout.pieces.splitting import ARRAY, RECORD, SEQUENCE, Split
 
 #: Less than this in a row is never left out: under `delta`, and under any other window.
 _MIN_DELTA_BYTES, MIN_BYTES = 64, 256
@@ -23,21 +22,6 @@ _MIN_DELTA_BYTES, MIN_BYTES = 64, 256
 _MIN_MEAN_ITEM_BYTES = 16
 #: An array whose items are shorter than this may be the lines of a text.
 _LINE_BYTES = 200
-#: Text that does not begin and end like a `repr` is free text, which `turn` never cuts.
-_NAME = rb"[\w.]{1,200}(?:\[[\w.,\[\] ]{1,200}\])?"
-_REPR_CALL = re.compile(_NAME + rb"\(")
-_REPR_FIELDS = re.compile(
-    rb"""(?:<[\w.]{1,200} )?(?:\w{1,200}=[^\s'"]{1,60} ){0,50}\w{1,200}=(?:['"\[{]|%s\()""" % _NAME
-)
-_REPR_SEQUENCE = re.compile(
-    rb"""[\[(]\s*(?:b?['"]|[\[({]|%s\(|<[\w.]+[ :]|(?:[-0-9.]+|None|True|False|NaN|nan),)""" % _NAME
-)
-_REPR_DICT = re.compile(rb"""\{\s*(?:['"]|[-0-9]+:)""")
-_JSON_START = re.compile(rb"[ \t\r\n]{0,200}([\[{])")
-#: An attribute like this stays JSON. The test is loose, since it decides only what stands in a hole.
-_JSON_CONTAINER = re.compile(rb"""\s{0,200}(?:\{\s*"|\[\s*(?:[\[{"0-9-]|true|false|null|NaN))""")
-_JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
-_JSON_LINES = b"}\n{"
 _QUOTES = (b'"', b"'")
 
 #: A value as it is to be stored, and its shape. One that did not change is the same object.
@@ -57,10 +41,10 @@ class Cutter:
     def attribute(self, text: bytes, rule: Rule, *, has_list: bool) -> Cut:
         if has_list:
             return self._inside(text, rule, 0)
-        if rule.looks_inside and not (self._cuts_lines and _JSON_LINES in text):
-            if text.endswith(b'"') and _JSON_STRING.fullmatch(text):
+        if rule.looks_inside and not (self._cuts_lines and syntax.is_json_lines(text)):
+            if syntax.is_json_string(text):
                 return self._literal(text, rule, 0)
-            if _JSON_CONTAINER.match(text) and text[-200:].rstrip().endswith((b"]", b"}")):
+            if syntax.is_json_container(text):
                 return self._container(text, rule, 0, is_text=True)
         return self._text(text, rule, 0)
 
@@ -140,12 +124,12 @@ class Cutter:
         return cut, GIVEN + (_checkable(shape, text) if is_text else shape)
 
     def _inside(self, text: bytes, rule: Rule, depth: int, is_text: bool = False) -> Cut:
-        for way in _ways_to_split(text, is_text) if rule.looks_inside else ():
+        for way in syntax.ways_to_split(text, is_text) if rule.looks_inside else ():
             try:
                 split = splitting.SPLITTERS[way](text)
             except ValueError:
                 # A `repr` has no names by which to tell where a ledger's list is.
-                if not rule.numbers_values or _is_broken_json(text):
+                if not rule.numbers_values or syntax.is_broken_json(text):
                     break
                 continue
             cut = self._items if way in (ARRAY, SEQUENCE) else self._members
@@ -259,28 +243,3 @@ class Cutter:
 def _checkable(shape: str, text: bytes) -> str:
     """A text that is given whole counts its lines. If it is cut or masked later, they will mostly tell."""
     return shapes.lines(splitting.count_lines(text)) if shape == KEPT else shape
-
-
-def _is_broken_json(text: bytes) -> bool:
-    """Such a text goes out as it came, though it might split as a `repr`."""
-    try:
-        return text.startswith((b'{"', b'[{"')) and json.loads(text, strict=False, parse_int=str) is None
-    except (ValueError, RecursionError):
-        return True
-
-
-def _ways_to_split(text: bytes, is_text: bool) -> tuple[str, ...]:
-    """The likelier first. What is not JSON, as it is with a `NaN` in it, may still split as a `repr`."""
-    if text.startswith(b'{"') and text.endswith(b"}"):
-        return OBJECT, RECORD
-    opening = _JSON_START.match(text)
-    if opening and opening[1] == b"{":
-        return (OBJECT, RECORD) if text.endswith(b"}") and _REPR_DICT.match(text) else (OBJECT,)
-    if opening or text.startswith(b"("):
-        ways = (ARRAY,) if opening else ()
-        return (*ways, SEQUENCE) if _REPR_SEQUENCE.match(text) else ways
-    if is_text and (
-        (_REPR_FIELDS.match(text) and b"\n" not in text) or (text.endswith(b")") and _REPR_CALL.match(text))
-    ):
-        return (RECORD,)
-    return ()

@@ -35,13 +35,8 @@ def has_events(span: ReadableSpan) -> bool:
     return bool(span._events if getattr(type(span), "events", None) is ReadableSpan.events else span.events)
 
 
-def events_of(span: ReadableSpan) -> Sequence[Event]:
-    """`span.events`, without its lock and copy where there are none."""
-    return span.events if has_events(span) else ()
-
-
 def links_of(span: ReadableSpan) -> Sequence[Link]:
-    """As `events_of`."""
+    """`span.links`, without its lock and copy where there are none."""
     return () if type(span) is ReadableSpan and not span._links else span.links
 
 

@@ -1,0 +1,58 @@
+"""Tell from how a text begins and ends whether it is JSON, a `repr` or free text."""
+
+import json
+import re
+
+from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE
+
+#: Text that does not begin and end like a `repr` is free text, which `turn` never cuts.
+_NAME = rb"[\w.]{1,200}(?:\[[\w.,\[\] ]{1,200}\])?"
+_REPR_CALL = re.compile(_NAME + rb"\(")
+_REPR_FIELDS = re.compile(
+    rb"""(?:<[\w.]{1,200} )?(?:\w{1,200}=[^\s'"]{1,60} ){0,50}\w{1,200}=(?:['"\[{]|%s\()""" % _NAME
+)
+_REPR_SEQUENCE = re.compile(
+    rb"""[\[(]\s*(?:b?['"]|[\[({]|%s\(|<[\w.]+[ :]|(?:[-0-9.]+|None|True|False|NaN|nan),)""" % _NAME
+)
+_REPR_DICT = re.compile(rb"""\{\s*(?:['"]|[-0-9]+:)""")
+_JSON_START = re.compile(rb"[ \t\r\n]{0,200}([\[{])")
+_JSON_CONTAINER = re.compile(rb"""\s{0,200}(?:\{\s*"|\[\s*(?:[\[{"0-9-]|true|false|null|NaN))""")
+_JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+
+
+def is_json_string(text: bytes) -> bool:
+    return text.endswith(b'"') and _JSON_STRING.fullmatch(text) is not None
+
+
+def is_json_container(text: bytes) -> bool:
+    """The test is loose, since it decides only what stands in a hole."""
+    return _JSON_CONTAINER.match(text) is not None and text[-200:].rstrip().endswith((b"]", b"}"))
+
+
+def is_json_lines(text: bytes) -> bool:
+    return b"}\n{" in text
+
+
+def is_broken_json(text: bytes) -> bool:
+    """Such a text goes out as it came, though it might split as a `repr`."""
+    try:
+        return text.startswith((b'{"', b'[{"')) and json.loads(text, strict=False, parse_int=str) is None
+    except (ValueError, RecursionError):
+        return True
+
+
+def ways_to_split(text: bytes, is_text: bool) -> tuple[str, ...]:
+    """The likelier first. What is not JSON, as it is with a `NaN` in it, may still split as a `repr`."""
+    if text.startswith(b'{"') and text.endswith(b"}"):
+        return OBJECT, RECORD
+    opening = _JSON_START.match(text)
+    if opening and opening[1] == b"{":
+        return (OBJECT, RECORD) if text.endswith(b"}") and _REPR_DICT.match(text) else (OBJECT,)
+    if opening or text.startswith(b"("):
+        ways = (ARRAY,) if opening else ()
+        return (*ways, SEQUENCE) if _REPR_SEQUENCE.match(text) else ways
+    if is_text and (
+        (_REPR_FIELDS.match(text) and b"\n" not in text) or (text.endswith(b")") and _REPR_CALL.match(text))
+    ):
+        return (RECORD,)
+    return ()
