@@ -107,7 +107,7 @@ def parse_id(text: str, size: int) -> int:
     """An id in hexadecimal, with or without its leading zeros, or in protobuf's base64."""
     if _HEX.fullmatch(text) and (number := int(text, 16)).bit_length() <= 8 * size:
         return number
-    if text.endswith("=") and len(raw := base64.urlsafe_b64decode(text)) == size:
+    if text.endswith("=") and len(raw := read_bytes(text)) == size:
         return int.from_bytes(raw, "big")
     raise FormatError(f"a {'trace' if size == TRACE_ID_BYTES else 'span'} id is not {2 * size} hex digits")
 
@@ -125,7 +125,8 @@ def read_bool(value: object) -> bool:
 
 
 def read_bytes(text: str) -> bytes:
-    return base64.urlsafe_b64decode(text + "==")
+    """protobuf's JSON allows either base64 alphabet, with or without padding."""
+    return base64.b64decode(text.replace("-", "+").replace("_", "/") + "==")
 
 
 def read_integer(value: Any) -> int:

@@ -33,6 +33,9 @@ def with_scopes(scopes, **resource):
 
 MANY_SCOPES = [{"schema_url": str(number), "spans": [{"name": "a"}]} for number in range(1000)]
 MANY_SCOPES.append({"spans": [{"attributes": [{"key": "llm.system"}]}]})
+# Valid JSON, since how deep the parser itself goes depends on the version of Python.
+DEEP_VALUE = b'{"arrayValue": {"values": [' * 3000 + b"]}}" * 3000
+
 BAD_INPUT = {
     "not protobuf": (b"hunter2 is no protobuf", {}, 400, "protobuf"),
     "cut protobuf": (with_scopes(MANY_SCOPES)[:-3], {}, 400, "protobuf"),
@@ -40,7 +43,7 @@ BAD_INPUT = {
     "a JSON array": (b'["hunter2"]', JSON, 400, "JSON"),
     "a bad id": (in_json(b'{"traceId": "hunter2"}'), JSON, 400, "trace id"),
     "a wrong field type": (in_json(b'{"attributes": "hunter2"}'), JSON, 400, "JSON"),
-    "deep JSON": (b"[" * 20_000, JSON, 400, "nested"),
+    "deep JSON": (in_json(b'{"attributes": [{"key": "k", "value": %s}]}' % DEEP_VALUE), JSON, 400, "nested"),
     "not gzip": (b"hunter2", GZIP, 400, "gzip"),
     "cut gzip": (gzip.compress(b"")[:-4], GZIP, 400, "gzip"),
     "another encoding": (b"", {"Content-Encoding": "br"}, 415, "gzip"),
