@@ -1,4 +1,3 @@
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -10,6 +9,7 @@ from freshspan.cli.sending import endpoint_option_value, send_spans
 from freshspan.sources.sdk_spans import stored
 from support.receivers import http_receiver
 from support.rig import Rig
+from support.serving import in_a_thread
 
 
 def spans(count=1, size=1):
@@ -35,12 +35,8 @@ def answering(status, body=b"", headers=()):
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, in_a_thread(server):
+        yield f"http://127.0.0.1:{server.server_port}", seen
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import threading
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from freshspan.sources import write_spans
+from support.serving import in_a_thread
 
 
 class Request(NamedTuple):
@@ -42,11 +42,8 @@ def serving(answer):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.requests = f"http://127.0.0.1:{server.server_port}", []
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
+        with in_a_thread(server):
             yield server
-        finally:
-            server.shutdown()
 
 
 def jaeger_v3(spans, most=10_000, store="memory"):

@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx2
 
+from support.serving import in_a_thread
+
 #: Never connected to: a transport answers in its place.
 _BASE_URL = "http://127.0.0.1:9"
 
@@ -100,12 +102,8 @@ class Provider:
             def log_message(self, *_):
                 pass
 
-        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            try:
-                yield f"http://127.0.0.1:{server.server_port}"
-            finally:
-                server.shutdown()
+        with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, in_a_thread(server):
+            yield f"http://127.0.0.1:{server.server_port}"
 
 
 def _completion(request, number, reply):

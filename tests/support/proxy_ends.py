@@ -24,6 +24,7 @@ from freshspan.otlp.json_messages import parse_json
 from support.chat import dialogue, llm_attributes
 from support.receivers import decode
 from support.rig import assert_same
+from support.serving import in_a_thread
 
 PROTOBUF = "application/x-protobuf"
 
@@ -193,8 +194,5 @@ def scripted_backend(port=0, tls=None):
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         backend.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
+        with in_a_thread(server):
             yield backend
-        finally:
-            server.shutdown()

@@ -1,7 +1,6 @@
 """OTLP receivers on loopback, over HTTP and over gRPC."""
 
 import gzip
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +11,8 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as ser
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import SpanContext, TraceFlags
+
+from support.serving import in_a_thread
 
 
 class Receiver:
@@ -45,11 +46,8 @@ def http_receiver():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         receiver.endpoint = f"http://127.0.0.1:{server.server_port}/v1/traces"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
+        with in_a_thread(server):
             yield receiver
-        finally:
-            server.shutdown()
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 import freshspan
 from support.chat import dialogue, llm_attributes, user
 from support.receivers import decode
+from support.serving import in_a_thread
 from support.stage import AGENT
 
 # Traffic. Each returns how many spans it ended, and calls `flush` where an application would.
@@ -136,13 +137,11 @@ def over_http(backend):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, in_a_thread(server):
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1/traces"
         finally:
             backend.stopped.set()
-            server.shutdown()
 
 
 @contextmanager

@@ -1,14 +1,12 @@
 """`freshspan bound`: shrink stored traces."""
 
-from typing import get_args
-
 import click
 
 from freshspan.cli.arguments import reads_spans
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, open_output
 from freshspan.cli.progress import progress
-from freshspan.cli.replaying import takes_options
+from freshspan.cli.replaying import takes_options, window_option
 from freshspan.engine.options import Options, Window
 from freshspan.otlp.json_spans import write_lines
 from freshspan.prompts.wording import counted, saving, size
@@ -25,9 +23,7 @@ from freshspan.report.spool import open_spool
     metavar="OUT",
     help="OTLP JSON lines. `-` is standard output; .gz is gzipped.",
 )
-@click.option(
-    "--window", type=click.Choice(get_args(Window)), help="What a stale span keeps. [default: turn]"
-)
+@window_option
 @takes_options
 @reads_spans(servers=False)
 def bound(inputs: Inputs, output: str, options: Options) -> None:

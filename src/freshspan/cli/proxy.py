@@ -6,15 +6,15 @@ import logging
 import traceback
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any, get_args
+from typing import Any
 from urllib.parse import urlsplit
 
 import click
 from click.core import ParameterSource
 
 from freshspan.cli.arguments import Command
-from freshspan.cli.replaying import takes_options
-from freshspan.engine.options import Options, Window
+from freshspan.cli.replaying import takes_options, window_option
+from freshspan.engine.options import Options
 from freshspan.proxy.settings import DEFAULT_GRPC_LISTEN, DEFAULT_LISTEN, Address, Settings
 
 
@@ -65,9 +65,7 @@ def _bytes_option(name: str, meaning: str, default: int) -> Callable[[Command], 
     callback=_address,
     help="Where to take OTLP/gRPC, or `off`.",
 )
-@click.option(
-    "--window", type=click.Choice(get_args(Window)), help="What a stale span keeps. [default: turn]"
-)
+@window_option
 @takes_options
 @click.option("--resend/--no-resend", default=None, help="Whether to send catch-ups. [default: resend]")
 @_bytes_option("--max-request-bytes", "The largest request to the backend.", Options().max_request_bytes)

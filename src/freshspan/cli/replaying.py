@@ -1,4 +1,4 @@
-"""What `bound` and `report` share: the processor's options as flags."""
+"""What `bound`, `report` and `proxy` share: the processor's options as flags."""
 
 import functools
 from typing import Any, get_args
@@ -6,7 +6,11 @@ from typing import Any, get_args
 import click
 
 from freshspan.cli.arguments import Command
-from freshspan.engine.options import Options, ShareWithin
+from freshspan.engine.options import Options, ShareWithin, Window
+
+window_option = click.option(
+    "--window", type=click.Choice(get_args(Window)), help="What a stale span keeps. [default: turn]"
+)
 
 _OPTIONS = (
     click.option(

@@ -34,9 +34,8 @@ FLAT_LISTS: dict[str, ListKind] = {
     "llm.request.functions": ListKind.SHOWN,
 }
 
-#: The same for the messages of a reply, and the span event that holds one. They are never shortened.
+#: The same for the messages of a reply. They are never shortened.
 FLAT_REPLIES = (SpanAttributes.LLM_OUTPUT_MESSAGES, "gen_ai.completion")
-REPLY_EVENT = "gen_ai.choice"
 
 #: Lists inside one attribute, as JSON text or as a structured value. Any span may have these.
 STANDARD_LISTS: dict[str, Paths] = {

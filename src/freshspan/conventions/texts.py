@@ -3,6 +3,7 @@ to leave in place what a reader looks for."""
 
 import re
 
+from freshspan.conventions import calls
 from freshspan.conventions.kinds import AGENT_NAME_KEYS, SESSION_KEYS, USER_KEYS
 
 #: Never changed: errors, ids and names, and the JSON that Phoenix parses and stores in another form.
@@ -20,12 +21,9 @@ VIEWED_JSON = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system
 #: Events with such a name are read by viewers too.
 VIEWED_EVENTS = "gen_ai."
 #: Tool definitions where viewers read them. The flat lists are known by their first item.
-VIEWED_TOOLS = (
-    *("gen_ai.tool.definitions", "gen_ai.request.available_tools", "ai.prompt.tools", "mlflow.chat.tools"),
-    *("llm.tools.0.tool.json_schema", "llm.request.functions.0.name"),
-)
+VIEWED_TOOLS = (*calls.TOOLS, "llm.tools.0.tool.json_schema", "llm.request.functions.0.name")
 FLAT_HISTORIES = ("llm.input_messages.", "gen_ai.prompt.")
-FLAT_TOOLS = ("llm.tools.", "llm.request.functions.")
+FLAT_TOOLS = tuple(f"{name}." for name in calls.FLAT_TOOLS)
 
 #: Names of attributes: a model's reply, instructions, any span's input or output, a tool's description.
 REPLY = re.compile(r"output|response|completion|choice|result|answer|function_call", re.IGNORECASE)
@@ -39,7 +37,7 @@ TOOLS = re.compile(r"tools|functions", re.IGNORECASE)
 
 #: Names of a request's members.
 TOOL_MEMBERS = ("tools", "functions", "function_tools", "toolConfig")
-INSTRUCTION_MEMBERS = ("instructions", "system", "system_instruction", "systemInstruction", "system_prompt")
+INSTRUCTION_MEMBERS = calls.REQUEST_INSTRUCTIONS
 PROMPT_MEMBERS = ("prompt", "input", "query", "question", "message")
 #: Members that hold what a message says.
 MESSAGE_MEMBERS = (

@@ -23,12 +23,9 @@ class Request:
         #: As OTLP protobuf. It is over the limit only if the request is a single span that cannot shrink.
         self.size = 0
         self.carried = Carried()
-        self.saved = 0
+        #: What its spans have added to `totals.bytes_before`.
+        self.bytes_before = 0
         self._origins: set[Origin] = set()
-
-    @property
-    def origins_size(self) -> int:
-        return sum(origin.size for origin in self._origins)
 
     def size_with(self, draft: Draft) -> int:
         origin = draft.span.origin
@@ -40,9 +37,10 @@ class Request:
         self._origins.add(draft.span.origin)
         if draft.carried is not NOTHING:
             self.carried.add(draft.carried)
-        self.saved += draft.saved
+        before = draft.size + draft.saved
+        self.bytes_before += before
         totals.bytes_after += draft.size
-        totals.bytes_before += draft.size + draft.saved
+        totals.bytes_before += before
 
 
 class Batch:
@@ -94,7 +92,7 @@ class Batch:
         """The request was not delivered, and its spans are to go into the next ones."""
         totals.failed_requests += 1
         # These spans will be counted again.
-        totals.bytes_before -= self._request.size + self._request.saved - self._request.origins_size
+        totals.bytes_before -= self._request.bytes_before
         self._waiting.extendleft(reversed(self._sent))
 
     def failed(self) -> None:

@@ -13,7 +13,8 @@ from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Event
 from opentelemetry.sdk.util import BoundedList
 
-from freshspan.conventions.lists import FLAT_LISTS, FLAT_REPLIES, REPLY_EVENT
+from freshspan.conventions.calls import CHOICE_EVENT
+from freshspan.conventions.lists import FLAT_LISTS, FLAT_REPLIES
 from freshspan.layout.lists.events import MESSAGE_EVENTS
 
 #: How many are exempt on one span. Further attributes are dropped, and so are the oldest events.
@@ -23,7 +24,7 @@ SDK_LIMIT = 128
 #: The second is that of OpenInference's provider. Any other limit is one that the user chose.
 _DEFAULT_LIMITS = (SDK_LIMIT, 10_000)
 _MESSAGE_PREFIXES = tuple(f"{name}." for name in (*FLAT_LISTS, *FLAT_REPLIES))
-_MESSAGE_EVENTS = frozenset((*MESSAGE_EVENTS, REPLY_EVENT))
+_MESSAGE_EVENTS = frozenset((*MESSAGE_EVENTS, CHOICE_EVENT))
 
 
 class Exemption:

@@ -68,10 +68,7 @@ def readable(span: Span) -> ReadableSpan:
     original: ReadableSpan | None = span.original
     if original is not None and _has_content_of(span, original):
         return original
-    events = [
-        sdk.Event(e.name, private.with_dropped_attributes(e.attributes, e.dropped_attributes), e.timestamp)
-        for e in span.events
-    ]
+    events = readable_events(span)
     if original is not None:
         return private.copy_with(original, span.attributes, events)
     resource, scope = span.origin.original
@@ -83,6 +80,13 @@ def readable(span: Span) -> ReadableSpan:
     return ReadableSpan(
         span.name, context, parent, resource, span.attributes, events, instrumentation_scope=scope, **times
     )
+
+
+def readable_events(span: Span) -> list[sdk.Event]:
+    return [
+        sdk.Event(e.name, private.with_dropped_attributes(e.attributes, e.dropped_attributes), e.timestamp)
+        for e in span.events
+    ]
 
 
 def _has_content_of(span: Span, original: ReadableSpan) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from opentelemetry.proto.trace.v1 import trace_pb2 as proto
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
 
@@ -44,21 +44,13 @@ def readable(span: Span) -> ReadableSpan:
     parent = None
     if span.parent_id:
         parent = SpanContext(span.trace_id, span.parent_id, span.has_remote_parent, _SAMPLED)
-    events = [
-        Event(
-            each.name,
-            private.with_dropped_attributes(each.attributes, each.dropped_attributes),
-            each.timestamp,
-        )
-        for each in span.events
-    ]
     return ReadableSpan(
         span.name,
         context,
         parent,
         resource,
         private.with_dropped_attributes(span.attributes, span.dropped_attributes),
-        private.with_dropped_items(events, span.dropped_events),
+        private.with_dropped_items(sdk.readable_events(span), span.dropped_events),
         private.with_dropped_items(list(map(_link, message.links)), message.dropped_links_count),
         _kind(message),
         status=Status(*_status(message)),
