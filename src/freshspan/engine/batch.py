@@ -31,8 +31,8 @@ class Request:
         origin = draft.span.origin
         return self.size + draft.size + (0 if origin in self._origins else origin.size)
 
-    def add(self, draft: Draft) -> None:
-        self.size = self.size_with(draft)
+    def add(self, draft: Draft, size_with: int) -> None:
+        self.size = size_with
         self.spans.append(draft.span)
         self._origins.add(draft.span.origin)
         if draft.carried is not NOTHING:
@@ -74,13 +74,14 @@ class Batch:
         self._request = request
         while self._waiting or self._admit_next():
             draft = self._draft(request, limit)
-            if request.spans and (request.size_with(draft) > limit or draft.travels_alone):
+            size, travels_alone = request.size_with(draft), draft.travels_alone
+            if request.spans and (size > limit or travels_alone):
                 break
-            request.add(draft)
+            request.add(draft, size)
             if draft.carried.is_ahead:
                 break
             self._sent.append(self._waiting.popleft())
-            if draft.travels_alone:
+            if travels_alone:
                 break
         return request if request.spans else None
 

@@ -1,21 +1,24 @@
 """Draft a span that has a history: cut its lists to their windows, and then leave out its repeats."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from freshspan import layout
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
 from freshspan.engine import window
 from freshspan.engine.budget import Budget
+from freshspan.engine.candidates import candidates_of, long_texts
 from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.ledger import Admission
 from freshspan.engine.protection import ListPlace
-from freshspan.engine.repeats import InLedger, has_long_text
+from freshspan.engine.repeats import remove_repeats
 from freshspan.layout import Address, Layout, ListLayout, hint
 from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, LAYOUT, LEDGER, OMITTED, POOL, STALE
 from freshspan.layout.lists import SpanBuilder, SplitSpan, flat, in_event, json_text
 from freshspan.layout.runs import pack_numbers, pack_presence
+from freshspan.spans import changed_events
 from freshspan.spans.sizes import span_size
 
 #: For each list of a call, ascending positions.
@@ -69,23 +72,26 @@ class AdmittedCall(Admitted, kw_only=True):
         body, described = self.reading.body(), Layout(hint.ABSENT, False, [])
         omitted, saved = self._cut_lists(kept, body, described)
         attributes, events = body.spliced(), body.events
-        carried = self._carrying(due)
+        carried, freshness = self._carrying(due), FRESH if self.is_fresh else STALE
         is_restorable = self.options.window != "lossy"
-        if is_restorable and has_long_text(attributes, events, self.options.window):
-            cut = self.span.with_content(attributes, events)
-            if removal := self.remove_repeats(cut, in_request, self._in_ledger(kept, carried)):
+        if is_restorable and (long := long_texts(attributes, events, self.options.window)):
+            setting, dense = self.setting(freshness), _dense_flat_list(described)
+            candidates = candidates_of(long, attributes, events, setting, self._list_places(kept), dense)
+            is_catch_up = any(not each.again.isdisjoint(due) for each, due in carried.numbers.items())
+            if removal := remove_repeats(candidates, self.tally(in_request), setting, is_catch_up):
                 carried.pieces[self.pool] = removal.tally.given
-                attributes, events, saved = removal.attributes, removal.events, saved + removal.saved
-                removal.describe(described)
+                attributes |= removal.changes.get(-1, {})
+                events, saved = changed_events(events, removal.changes), saved + removal.saved
+                removal.describe(described, len(events))
         if omitted and self.place.kind is Kind.CALL:
             described.hint = hint.add(attributes, omitted)
-        attributes[FRESHNESS], attributes[OMITTED] = FRESH if self.is_fresh else STALE, omitted
+        attributes[FRESHNESS], attributes[OMITTED] = freshness, omitted
         if is_restorable:
             attributes |= self.bookkeeping(described)
         span = self.span.with_content(attributes, events)
         return Draft(span, span_size(span), carried, saved - _OWN_BYTES - len(attributes.get(LAYOUT, "")))
 
-    def bookkeeping(self, described: Layout) -> dict[str, str | int]:
+    def bookkeeping(self, described: Layout) -> dict[str, Any]:
         ledger, pool = self.admission.ledger.id, self.pool.id
         return {
             LEDGER: ledger,
@@ -127,7 +133,8 @@ class AdmittedCall(Admitted, kw_only=True):
             {ledger}, numbers, {self.pool: {}}, doubted={ledger, self.pool} if self.is_doubted else set()
         )
 
-    def _in_ledger(self, kept: Selection, carried: Carried) -> InLedger:
+    def _list_places(self, kept: Selection) -> dict[str, tuple[ListPlace, ...]]:
+        """The lists that the ledger numbers in JSON text, by attribute."""
         places: dict[str, tuple[ListPlace, ...]] = {}
         roles = ""
         for found, positions in zip(self.reading.lists, kept, strict=True):
@@ -139,5 +146,9 @@ class AdmittedCall(Admitted, kw_only=True):
             if is_in_event or codec in (json_text.CODEC, json_text.SINGLE_CODEC):
                 place = ListPlace(() if is_in_event else path, window.questions_and_last(roles))
                 places[attribute] = (*places.get(attribute, ()), place)
-        is_catch_up = any(not each.again.isdisjoint(numbers) for each, numbers in carried.numbers.items())
-        return InLedger(FRESH if self.is_fresh else STALE, places, is_catch_up)
+        return places
+
+
+def _dense_flat_list(described: Layout) -> tuple[str, ...]:
+    first = described.lists[0]
+    return (f"{first.attribute}.",) if first.codec == flat.CODEC and not first.indices else ()

@@ -11,6 +11,7 @@ from freshspan.conventions.roles import ASSISTANT
 from freshspan.engine.batch import Batch
 from freshspan.engine.budget import Budget
 from freshspan.engine.calls import AdmittedCall
+from freshspan.engine.candidates import long_texts
 from freshspan.engine.carried import NOTHING
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, Draft
@@ -18,11 +19,10 @@ from freshspan.engine.marks import ALWAYS
 from freshspan.engine.options import Options
 from freshspan.engine.places import MARKS_SHARE, Place, Places
 from freshspan.engine.problems import Problems
-from freshspan.engine.repeats import has_long_text
 from freshspan.engine.store import Clock, Store
 from freshspan.layout import hint
 from freshspan.layout.attributes import BOOKKEEPING, MISSING
-from freshspan.layout.lists import find_lists
+from freshspan.layout.lists import find_lists, may_have_history
 from freshspan.layout.runs import MAX_ITEMS
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Family, Lineage
@@ -99,7 +99,7 @@ class Engine:
                 admitted = Draft(span, size, NOTHING)
             if not admitted and self.options.window != "full" and self._can_bound(span):
                 lineage = known[at] or self._lineage(span, credential)
-                admitted = self._admit(span, self.places.place(span, lineage, credential), may_be_retry)
+                admitted = self._admit(span, lineage, credential, may_be_retry)
             if not span.parent_id or span.has_remote_parent:
                 self.store.end_trace(span.trace_id)
             return admitted or Draft.of(span)
@@ -138,16 +138,18 @@ class Engine:
                 lineage.facts[at], lineage.is_whole = replace(facts, agent=None), False
         return lineage
 
-    def _admit(self, span: Span, place: Place, may_be_retry: bool) -> Admitted | None:
-        if place.kind is not Kind.TOOL and (call := self._admit_to_ledger(span, place)):
-            if may_be_retry and call.is_fresh and place.epoch == ALWAYS:
-                call.is_doubted = ASSISTANT in call.reading.histories[0].outline.roles
-            return call
-        if self.options.window == "lossy" or not has_long_text(
-            span.attributes, span.events, self.options.window
-        ):
+    def _admit(self, span: Span, lineage: Lineage, credential: bytes, may_be_retry: bool) -> Admitted | None:
+        place, window = None, self.options.window
+        if may_have_history(span.attributes, span.events, lineage.facts[0].kind):
+            place = self.places.place(span, lineage, credential)
+            if call := self._admit_to_ledger(span, place):
+                if may_be_retry and call.is_fresh and place.epoch == ALWAYS:
+                    call.is_doubted = ASSISTANT in call.reading.histories[0].outline.roles
+                return call
+        if window == "lossy" or not (texts := long_texts(span.attributes, span.events, window)):
             return None
-        return Admitted(span, place, self.store.join_pool(place, span.start_time), self.options)
+        place = place or self.places.place(span, lineage, credential)
+        return Admitted(span, place, self.store.join_pool(place, span.start_time), self.options, texts)
 
     def _admit_to_ledger(self, span: Span, place: Place) -> AdmittedCall | None:
         kind, window = place.kind, self.options.window

@@ -9,12 +9,12 @@ from xxhash import xxh3_64_intdigest
 
 from freshspan.engine import syntax
 from freshspan.engine.lines import KEY_BEGINS, cut_lines, inside_keys
-from freshspan.engine.pool import Piece
+from freshspan.engine.pool import Literal, Piece
 from freshspan.engine.protection import Rule, Texts
 from freshspan.engine.tally import Tally
 from freshspan.layout.pieces import notes, quoting, shapes, splitting
-from freshspan.layout.pieces.shapes import DROPPED, EMPTY, GIVEN, KEPT, NOTE
-from freshspan.layout.pieces.splitting import ARRAY, RECORD, SEQUENCE, Split
+from freshspan.layout.pieces.shapes import DROPPED, EMPTY, END, GIVEN, KEPT, MAX_DEPTH, NOTE
+from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SPLITTERS, Split
 
 #: Less than this in a row is never left out: under `delta`, and under any other window.
 _MIN_DELTA_BYTES, MIN_BYTES = 64, 256
@@ -22,7 +22,10 @@ _MIN_DELTA_BYTES, MIN_BYTES = 64, 256
 _MIN_MEAN_ITEM_BYTES = 16
 #: An array whose items are shorter than this may be the lines of a text.
 _LINE_BYTES = 200
-_QUOTES = (b'"', b"'")
+#: A shorter literal is quicker to decode again than to remember.
+_REMEMBERED_BYTES = 1024
+_QUOTES, _BRACE = b"\"'", ord("{")
+_STAY, _GO, _GO_IF_SHOWN, _GO_IF_OLD = Texts
 
 #: A value as it is to be stored, and its shape. One that did not change is the same object.
 Cut = tuple[bytes, str]
@@ -38,7 +41,7 @@ class Cutter:
     def __init__(self, tally: Tally, window: str) -> None:
         self._tally, self._min_bytes, self._cuts_lines = tally, min_bytes(window), window == "delta"
 
-    def attribute(self, text: bytes, rule: Rule, *, has_list: bool) -> Cut:
+    def attribute(self, text: bytes, rule: Rule, has_list: bool) -> Cut:
         if has_list:
             return self._inside(text, rule, 0)
         if rule.looks_inside and not (self._cuts_lines and syntax.is_json_lines(text)):
@@ -50,57 +53,62 @@ class Cutter:
 
     # Values
 
-    def _value(self, text: bytes, rule: Rule, depth: int) -> Cut:
-        """A member's value in JSON, or a string or list in a `repr`."""
-        if len(text) < self._min_bytes or depth >= shapes.MAX_DEPTH:
-            return text, KEPT
-        if text.startswith(_QUOTES):
-            return self._literal(text, rule, depth)
-        if text.startswith(b"{") or rule.whole_arrays:
-            return self._container(text, rule, depth)
-        return self._inside(text, rule, depth)
-
     def _literal(self, literal: bytes, rule: Rule, depth: int) -> Cut:
-        style, text = quoting.open_literal(literal)
-        if len(text) < self._min_bytes:
-            return literal, KEPT
-        cut, shape = self._text(
-            text, rule.in_strings or rule, depth + 1, is_escaped=style in quoting.VERBATIM
-        )
-        if shape == KEPT:
-            return literal, KEPT
-        return literal if cut is text else quoting.quote(style, cut), f"{style}{shape}{shapes.END}"
+        tally, rule, known = self._tally, rule.in_strings or rule, None
+        if is_long := len(literal) >= _REMEMBERED_BYTES:
+            known = tally.literals.get(key := xxh3_64_intdigest(literal, tally.seed))
+        if known and (shape := self._repeated_text(known.digest, rule)):
+            style = known.style
+            cut = quoting.quote(style, notes.note(known.size)) if shape == NOTE else literal
+        else:
+            style, text = quoting.open_literal(literal)
+            if len(text) < self._min_bytes:
+                return literal, KEPT
+            if is_long:
+                tally.literals[key] = Literal(style, xxh3_64_intdigest(text, tally.seed), len(text))
+            cut, shape = self._text(text, rule, depth + 1, style in quoting.VERBATIM)
+            cut = literal if cut is text else quoting.quote(style, cut)
+        return cut, KEPT if shape == KEPT else f"{style}{shape}{END}"
 
     def _text(self, text: bytes, rule: Rule, depth: int, is_escaped: bool = False) -> Cut:
         """A whole attribute, or what a string holds."""
         tally = self._tally
         digest = xxh3_64_intdigest(text, tally.seed)
-        if piece := tally.find(digest):
-            tally.has_seen_before |= rule.texts is not Texts.STAY
-            if self._may_go(piece, rule.texts):
-                tally.take(piece)
-                return notes.note(len(text)), NOTE
-            if not rule.drops and tally.is_at_hand(piece):
-                if not tally.level:
-                    return text, KEPT
-                # A model call numbers even this copy, so that its other forms can rely on it alone.
-                piece.lines = tally.give(digest).lines or splitting.count_lines(text)
-                return text, GIVEN + shapes.lines(piece.lines)
-        outer, growths, cut, shape = tally.enter(), tally.growths, text, KEPT
-        if rule.looks_inside and depth < shapes.MAX_DEPTH:
-            if not is_escaped:
-                cut, shape = self._inside(text, rule, depth, is_text=True)
-            if shape == KEPT and self._cuts_lines and rule.texts is Texts.GO:
-                cut, shape = cut_lines(text, tally, self._min_bytes)
-        is_given = tally.leave(outer, digest, is_passing=tally.growths > growths)
-        return cut, GIVEN + _checkable(shape, text) if is_given else shape
+        if shape := self._repeated_text(digest, rule):
+            return notes.note(len(text)) if shape == NOTE else text, shape
+        if not rule.looks_inside or depth >= MAX_DEPTH:
+            return text, GIVEN + _counted(tally.give(digest), text)
+        outer, growths = tally.enter(), tally.growths
+        cut, shape = (text, KEPT) if is_escaped else self._inside(text, rule, depth, True)
+        if shape == KEPT and self._cuts_lines and rule.texts is _GO:
+            cut, shape = cut_lines(text, tally, self._min_bytes)
+        if piece := tally.leave(outer, digest, None, tally.growths > growths):
+            return cut, GIVEN + (_counted(piece, text) if shape == KEPT else shape)
+        return cut, shape
 
-    def _may_go(self, piece: Piece, when: Texts) -> bool:
-        if when is Texts.GO_IF_SHOWN:
-            return self._tally.is_shown_and_was_raw(piece)
-        if when is Texts.STAY or (when is Texts.GO_IF_OLD and self._tally.is_of_this_trace(piece)):
-            return False
-        return self._tally.is_at_hand(piece)
+    def _repeated_text(self, digest: int, rule: Rule) -> str | None:
+        """The shape of a text that need not be looked at again, or else None."""
+        tally, when = self._tally, rule.texts
+        if (piece := tally.find(digest)) is None:
+            return None
+        if when is not _STAY:
+            tally.has_seen_before = True
+            if (
+                tally.is_shown_and_was_raw(piece)
+                if when is _GO_IF_SHOWN
+                else tally.is_at_hand(piece) and not (when is _GO_IF_OLD and tally.is_of_this_trace(piece))
+            ):
+                tally.take(piece)
+                return NOTE
+        if rule.drops or not tally.is_at_hand(piece):
+            return None
+        if not tally.level:
+            return KEPT
+        if not piece.lines:
+            return None
+        # A model call numbers even this copy, so that its other forms can rely on it alone.
+        tally.give(digest)
+        return GIVEN + shapes.lines(piece.lines)
 
     def _container(self, text: bytes, rule: Rule, depth: int, is_text: bool = False) -> Cut:
         """An object, or an attribute that is a JSON object or array."""
@@ -119,79 +127,91 @@ class Cutter:
         cut, shape = self._inside(text, rule, depth, is_text)
         # A state that grows will not be seen again, so no catch-up could mend its loss. It is no piece.
         is_growing = tally.growths > growths and not rule.whole_arrays
-        if not tally.leave(outer, None if is_growing else digest):
-            return cut, shape
-        return cut, GIVEN + (_checkable(shape, text) if is_text else shape)
+        if piece := tally.leave(outer, None if is_growing else digest):
+            return cut, GIVEN + (_counted(piece, text) if is_text and shape == KEPT else shape)
+        return cut, shape
 
     def _inside(self, text: bytes, rule: Rule, depth: int, is_text: bool = False) -> Cut:
         for way in syntax.ways_to_split(text, is_text) if rule.looks_inside else ():
             try:
-                split = splitting.SPLITTERS[way](text)
+                split = SPLITTERS[way](text)
             except ValueError:
                 # A `repr` has no names by which to tell where a ledger's list is.
                 if not rule.numbers_values or syntax.is_broken_json(text):
                     break
                 continue
-            cut = self._items if way in (ARRAY, SEQUENCE) else self._members
-            return cut(text, way, split, rule, depth + 1)
+            if way in (OBJECT, RECORD):
+                return self._children(text, way, split, rule, depth + 1)
+            if rule.numbers_values and len(text) >= _MIN_MEAN_ITEM_BYTES * len(split.children):
+                return self._items(text, way, split, rule, depth + 1)
+            return self._children(text, way, split, rule, depth + 1, True)
         return text, KEPT
 
-    def _members(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Cut:
-        least, values = self._min_bytes, split.children
-        signs, changed = None, {}
-        long = [at for at, value in enumerate(values) if len(value) >= least]
-        for at in long:
-            value = bytes(values[at])
-            cut, sign = self._value(value, rule.child(split.names[at] if split.names else ""), depth)
+    def _children(
+        self, text: bytes, way: str, split: Split, rule: Rule, depth: int, is_array: bool = False
+    ) -> Cut:
+        """An object's members, or items that are not pieces themselves. Only the long ones matter."""
+        if depth >= MAX_DEPTH:
+            return text, KEPT
+        least, children, changed = self._min_bytes, split.children, None
+        shape, done, long = way, 0, 0
+        for at, child in enumerate(children):
+            if len(child) < least:
+                continue
+            long, child = long + 1, bytes(child)
+            if is_array:
+                cut, sign = self._in_item(child, way, rule.item(at, len(children)), depth)
+            else:
+                inner = rule.child(split.names[at] if split.names else "")
+                if child[0] in _QUOTES:
+                    cut, sign = self._literal(child, inner, depth)
+                elif inner.numbers_values and (child[0] == _BRACE or inner.whole_arrays):
+                    cut, sign = self._container(child, inner, depth)
+                else:
+                    cut, sign = self._inside(child, inner, depth)
             if sign != KEPT:
-                signs = signs or [KEPT] * len(values)
-                signs[at] = sign
-            if cut is not value:
+                shape, done = f"{shape}{shapes.kept(at - done)}{sign}", at + 1
+            if cut is not child:
+                changed = changed or children.copy()
                 changed[at] = cut
+        if not done:
+            return text, KEPT
         if changed:
-            self._tally.growths += len(long) > 1
-            parts = [b""] * (2 * len(values) + 1)
-            parts[::2], parts[1::2] = split.gaps_in(text), values
-            for at, cut in changed.items():
-                parts[2 * at + 1] = cut
-            text = b"".join(parts)
-        return text, shapes.write(way, signs) if signs else KEPT
+            self._tally.growths += long > 1 and not is_array
+            text = split.joined(text, changed)
+        return text, f"{shape}{shapes.kept(len(children) - done)}{END}"
 
     # Arrays
 
     def _items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Cut:
-        items, gaps, count = split.children, split.gaps, len(split.children)
-        are_pieces = rule.numbers_values and len(text) >= _MIN_MEAN_ITEM_BYTES * count
-        digests = list(map(xxh3_64_intdigest, items, repeat(self._tally.seed))) if are_pieces else []
-        pieces = list(map(self._tally.find, digests))
+        """An array whose items are pieces."""
+        tally, items, count = self._tally, split.children, len(split.children)
+        digests = list(map(xxh3_64_intdigest, items, repeat(tally.seed)))
+        pieces = list(map(tally.find, digests))
         runs = self._runs_to_drop(text, split, pieces) if rule.drops and any(pieces[:-1]) else {}
-        parts, signs, is_changed, at = [gaps[0]], [], bool(runs), 0
+        kept, signs, is_changed, at = {}, [], bool(runs), 0
         while at < count:
             if end := runs.get(at):
-                self._tally.drop(pieces[at:end])  # type: ignore[arg-type]
+                tally.drop(pieces[at:end])  # type: ignore[arg-type]
                 signs.append(f"{end - at}{DROPPED}")
                 at = end
                 continue
-            cut, sign = items[at], KEPT
-            if are_pieces or len(cut) >= self._min_bytes:
-                item, inner = bytes(cut), rule.item(at, count)
-                if are_pieces:
-                    after = self._tally.find(digests[at - 1]) if at else None
-                    cut, sign = self._item(item, way, inner, depth, digests[at], after, at == count - 1)
-                else:
-                    cut, sign = self._in_item(item, way, inner, depth)
-                is_changed |= cut is not item
-            at += 1
-            parts += (cut, gaps[at])
+            item, after = bytes(items[at]), tally.find(digests[at - 1]) if at else None
+            kept[at], sign = self._item(
+                item, way, rule.item(at, count), depth, digests[at], after, at == count - 1
+            )
+            is_changed |= kept[at] is not item
             signs.append(sign)
-        if signs.count(KEPT) == count:
-            return text, KEPT
-        opener = way + gaps[1].decode() if runs else way
-        return b"".join(parts) if is_changed else text, shapes.write(opener, signs)
+            at += 1
+        if is_changed:
+            gaps = split.gaps_in(text)
+            text = gaps[0] + b"".join([cut + gaps[at + 1] for at, cut in kept.items()])
+            way += gaps[1].decode() if runs else ""
+        return text, KEPT if signs.count(KEPT) == count else shapes.write(way, signs)
 
     def _runs_to_drop(self, text: bytes, split: Split, pieces: list[Piece | None]) -> dict[int, int]:
         """The start and end of each run of repeated items. The last item is in none."""
-        repeats, gaps = self._tally.are_at_hand(pieces[:-1]), split.gaps[1:-1]
+        repeats, gaps = self._tally.are_at_hand(pieces[:-1]), split.gaps_in(text)[1:-1]
         if gaps.count(gaps[0]) < len(gaps):
             # A shape names one separator, which goes with each dropped item.
             repeats = [is_repeat and gap == gaps[0] for is_repeat, gap in zip(repeats, gaps, strict=True)]
@@ -220,6 +240,9 @@ class Cutter:
                 return b"{}", EMPTY
             return self._in_item(item, way, rule, depth) if rule.drops else (item, KEPT)
         tally.has_seen_before |= piece is not None and rule.drops
+        if len(item) < self._min_bytes:
+            tally.give(digest, after)
+            return item, GIVEN + KEPT
         outer, growths = tally.enter(), tally.growths
         cut, shape = self._in_item(item, way, rule, depth)
         # As in `_container`. If it does come again, with an item after it, it is given then.
@@ -227,7 +250,7 @@ class Cutter:
         return cut, GIVEN + shape if tally.leave(outer, None if is_growing else digest, after) else shape
 
     def _in_item(self, item: bytes, way: str, rule: Rule, depth: int) -> Cut:
-        if len(item) < self._min_bytes or depth >= shapes.MAX_DEPTH:
+        if len(item) < self._min_bytes or depth >= MAX_DEPTH:
             return item, KEPT
         if way == ARRAY:
             return (
@@ -237,9 +260,10 @@ class Cutter:
             split = splitting.split_record(item)
         except ValueError:
             return item, KEPT
-        return self._members(item, RECORD, split, rule, depth + 1)
+        return self._children(item, RECORD, split, rule, depth + 1)
 
 
-def _checkable(shape: str, text: bytes) -> str:
+def _counted(piece: Piece, text: bytes) -> str:
     """A text that is given whole counts its lines. If it is cut or masked later, they will mostly tell."""
-    return shapes.lines(splitting.count_lines(text)) if shape == KEPT else shape
+    piece.lines = piece.lines or splitting.count_lines(text)
+    return shapes.lines(piece.lines)

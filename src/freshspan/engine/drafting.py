@@ -1,22 +1,28 @@
 """Draft a span for one request: leave out its repeats, and add its layout."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from freshspan import layout
 from freshspan.conventions import texts
 from freshspan.conventions.kinds import Kind
 from freshspan.engine.budget import Budget
+from freshspan.engine.candidates import LongTexts, candidates_of
 from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.options import Options
 from freshspan.engine.places import Place
 from freshspan.engine.pool import Pool
-from freshspan.engine.protection import Setting
-from freshspan.engine.repeats import NO_LEDGER, InLedger, Removal, remove_repeats
+from freshspan.engine.protection import Setting, setting_of
+from freshspan.engine.repeats import remove_repeats
 from freshspan.engine.tally import Tally
 from freshspan.layout import Layout, hint
 from freshspan.layout.attributes import LAYOUT, POOL
-from freshspan.spans import Span
-from freshspan.spans.sizes import attributes_size, span_size
+from freshspan.spans import Span, changed_events
+from freshspan.spans.sizes import span_size
+
+#: About what freshspan's attributes add to a span that is no call, besides the layout.
+_OWN_BYTES = 62
 
 
 class Draft(Struct):
@@ -49,32 +55,32 @@ class Admitted(Struct):
     place: Place
     pool: Pool
     options: Options
+    long_texts: LongTexts = {}
     #: Whether it proved too large for a request, and so has no room for the pool's catch-ups.
     is_too_large: bool = False
 
     def draft(self, in_request: Carried, budget: Budget) -> Draft:
         """The span for a request that already carries `in_request`."""
-        removal = self.remove_repeats(self.span, in_request)
+        span, setting = self.span, self.setting(None)
+        candidates = candidates_of(self.long_texts, span.attributes, span.events, setting, {}, ())
+        removal = remove_repeats(candidates, self.tally(in_request), setting, False) if candidates else None
         if not removal or not (removal.saved or removal.tally.has_seen_before or budget.may_grow):
-            return Draft.of(self.span)
-        added = self.bookkeeping(removal.describe(Layout(hint.ABSENT, False, [])))
-        span = self.span.with_content({**removal.attributes, **added}, removal.events)
+            return Draft.of(span)
+        added = self.bookkeeping(removal.describe(Layout(hint.ABSENT, False, []), len(span.events)))
+        attributes = {**span.attributes, **removal.changes.get(-1, {}), **added}
+        span = span.with_content(attributes, changed_events(span.events, removal.changes))
         carried = Carried(pieces={self.pool: removal.tally.given})
-        return Draft(span, span_size(span), carried, removal.saved - attributes_size(added))
+        return Draft(span, span_size(span), carried, removal.saved - _OWN_BYTES - len(added[LAYOUT]))
 
-    def bookkeeping(self, described: Layout) -> dict[str, str | int]:
+    def bookkeeping(self, described: Layout) -> dict[str, Any]:
         return {POOL: self.pool.id, LAYOUT: layout.encode(described, "", self.pool.id)}
 
-    def remove_repeats(self, span: Span, in_request: Carried, ledger: InLedger = NO_LEDGER) -> Removal | None:
-        """`span` is this one, after any window has been cut."""
-        kind = self.place.kind
-        setting = Setting(
-            window=self.options.window,
-            kind=kind,
-            is_summary=kind is Kind.AGENT or not span.parent_id or span.has_remote_parent,
-            freshness=ledger.freshness,
-            has_viewed_tools=not self.span.attributes.keys().isdisjoint(texts.VIEWED_TOOLS),
-        )
+    def setting(self, freshness: str | None) -> Setting:
+        span, kind = self.span, self.place.kind
+        is_summary = kind is Kind.AGENT or not span.parent_id or span.has_remote_parent
+        has_viewed_tools = not span.attributes.keys().isdisjoint(texts.VIEWED_TOOLS)
+        return setting_of(self.options.window, kind, is_summary, freshness, has_viewed_tools)
+
+    def tally(self, in_request: Carried) -> Tally:
         request = 0 if self.is_too_large else self.pool.requests + 1
-        tally = Tally(self.pool, request, in_request.pieces.get(self.pool, {}), span.trace_id)
-        return remove_repeats(span, tally, setting, ledger)
+        return Tally(self.pool, request, in_request.pieces.get(self.pool, {}), self.span.trace_id)

@@ -62,6 +62,14 @@ class Piece(Struct, eq=False, gc=False):
     lines: int = 0
 
 
+class Literal(Struct, gc=False):
+    """What a long string literal was found to hold, so that it need not be decoded again."""
+
+    style: str
+    digest: int
+    size: int
+
+
 @dataclass(slots=True, eq=False)
 class Pool:
     owner: bytes
@@ -73,20 +81,22 @@ class Pool:
     born: float
     used: float
     id: str = field(default_factory=new_id)
+    #: For digests.
+    seed: int = field(init=False)
     #: How many requests with a span of it were delivered.
     requests: int = 0
     #: By digest.
     pieces: dict[int, Piece] = field(default_factory=dict)
+    literals: dict[int, Literal] = field(default_factory=dict)
     # Counters and not sums, so that threads that draft at once never share a number.
     _blocks: Iterator[int] = field(default_factory=lambda: count(_BLOCK, _BLOCK))
     _loose: Iterator[int] = field(default_factory=lambda: iter(range(_BLOCK)))
     #: For the last item of each array so far, the numbers that are kept for the items after it.
     _following: dict[int, Iterator[int]] = field(default_factory=dict)
 
-    @property
-    def seed(self) -> int:
-        """For digests. Python keys the hash of a string with a secret."""
-        return hash(self.id) % 2**64
+    def __post_init__(self) -> None:
+        # Python keys the hash of a string with a secret.
+        self.seed = hash(self.id) % 2**64
 
     def add(self, digest: int, trace_id: int, after: Piece | None) -> Piece:
         """Number a new piece. `after` is the item before it, if it is in an array."""
@@ -108,7 +118,7 @@ class Pool:
                 piece.delivery = _delivered(piece.delivery, levels, self.requests, resend)
 
     def memory(self) -> int:
-        return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following))
+        return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following) + len(self.literals))
 
 
 @lru_cache(maxsize=256)

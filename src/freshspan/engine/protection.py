@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
 from freshspan.conventions import texts
@@ -111,8 +111,9 @@ _REPLY = replace(
 )
 
 
-class Setting(NamedTuple):
-    """What decides the rules for one span."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Setting:
+    """What decides the rules for one span. Make it with `setting_of`."""
 
     window: str
     kind: Kind
@@ -123,6 +124,10 @@ class Setting(NamedTuple):
     has_viewed_tools: bool
 
 
+#: Equal settings are one object, which is far quicker to look up than five values.
+setting_of = cache(Setting)
+
+
 class ListPlace(NamedTuple):
     """A list that a ledger numbers, inside one attribute."""
 
@@ -131,7 +136,6 @@ class ListPlace(NamedTuple):
     protected: tuple[int, ...]
 
 
-@lru_cache(maxsize=4096)
 def rule_for(
     key: str, setting: Setting, in_viewed_event: bool, lists: tuple[ListPlace, ...]
 ) -> tuple[Level, Rule] | None:

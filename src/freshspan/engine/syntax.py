@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import accumulate
 
 from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE
 
@@ -18,6 +19,13 @@ _REPR_DICT = re.compile(rb"""\{\s*(?:['"]|[-0-9]+:)""")
 _JSON_START = re.compile(rb"[ \t\r\n]{0,200}([\[{])")
 _JSON_CONTAINER = re.compile(rb"""\s{0,200}(?:\{\s*"|\[\s*(?:[\[{"0-9-]|true|false|null|NaN))""")
 _JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+#: A string, or what is left of one where a text ends early.
+_ANY_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z)', re.DOTALL)
+#: Deeper JSON might split here, and overflow the stack of whoever restores it.
+_MAX_NESTING = 400
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NESTING_STEPS = dict(zip(b"[]{}", (1, -1, 1, -1), strict=True))
+_USUAL_WAYS = {b'{"': (OBJECT, RECORD), **dict.fromkeys((b"[{", b"[[", b'["'), (ARRAY, SEQUENCE))}
 
 
 def is_json_string(text: bytes) -> bool:
@@ -41,10 +49,25 @@ def is_broken_json(text: bytes) -> bool:
         return True
 
 
+def is_too_deep(text: bytes) -> bool:
+    """The quickest tests come first. The last sets aside brackets in strings, as in coloured logs."""
+    return (
+        len(text) >= 2 * _MAX_NESTING
+        and len(text) - len(text.replace(b"[", b"").replace(b"{", b"")) > _MAX_NESTING
+        and text.lstrip().startswith((b"[", b"{", b'"'))
+        and _nesting(text) > _MAX_NESTING
+        and _nesting(_ANY_STRING.sub(b"", text)) > _MAX_NESTING
+    )
+
+
+def _nesting(text: bytes) -> int:
+    return max(accumulate(map(_NESTING_STEPS.__getitem__, text.translate(None, _NOT_BRACKETS))), default=0)
+
+
 def ways_to_split(text: bytes, is_text: bool) -> tuple[str, ...]:
     """The likelier first. What is not JSON, as it is with a `NaN` in it, may still split as a `repr`."""
-    if text.startswith(b'{"') and text.endswith(b"}"):
-        return OBJECT, RECORD
+    if usual := _USUAL_WAYS.get(text[:2]):
+        return usual
     opening = _JSON_START.match(text)
     if opening and opening[1] == b"{":
         return (OBJECT, RECORD) if text.endswith(b"}") and _REPR_DICT.match(text) else (OBJECT,)

@@ -7,6 +7,7 @@ from freshspan.engine.pool import AT_LEAST, IN_LEDGER, PASSING, Level, Piece, Po
 
 #: A piece is made of other pieces at most this many levels deep, so that a loss does not spread far.
 _MAX_PIECE_DEPTH = 6
+_CALL, _VIEWED = int(Level.CALL), AT_LEAST[Level.VIEWED]
 
 
 class Tally:
@@ -19,7 +20,7 @@ class Tally:
 
     def __init__(self, pool: Pool, request: int, in_request: Mapping[Piece, int], trace_id: int) -> None:
         self._pool, self._request, self._in_request, self._trace_id = pool, request, in_request, trace_id
-        self.find, self.seed = pool.pieces.get, pool.seed
+        self.find, self.seed, self.literals = pool.pieces.get, pool.seed, pool.literals
         self.reset()
 
     def reset(self) -> None:
@@ -31,17 +32,18 @@ class Tally:
         self.has_seen_before = False
         #: How many values so far had parts that repeat beside others that may be new, as a growing state has.
         self.growths = self._depth = 0
-        self.begin_text(Level.OTHER_SPAN, stands_alone=False, in_ledger=False)
 
-    def begin_text(self, level: Level, *, stands_alone: bool, in_ledger: bool) -> None:
+    def begin_text(self, level: int, stands_alone: bool, in_ledger: bool) -> None:
         """A text that `stands_alone` relies on no earlier request."""
         self.level, self._mask = level, 1 << level | IN_LEDGER * in_ledger
         self._due_by = math.inf if stands_alone else self._request
 
     def is_at_hand(self, piece: Piece) -> bool:
         """Whether whoever has this span can count on having the piece too."""
-        levels = self._in_request.get(piece, 0) | self.given.get(piece, 0)
-        return piece.delivery.good_before[self.level] > self._due_by or levels & AT_LEAST[self.level] > 0
+        return (
+            piece.delivery.good_before[self.level] > self._due_by
+            or (self._in_request.get(piece, 0) | self.given.get(piece, 0)) & AT_LEAST[self.level] > 0
+        )
 
     def are_at_hand(self, pieces: Sequence[Piece | None]) -> list[bool]:
         level, due_by, enough, in_request = (
@@ -63,15 +65,17 @@ class Tally:
 
     def is_shown_and_was_raw(self, piece: Piece) -> bool:
         """Whether a viewer shows it on this span, and an earlier call carried it in raw form."""
-        was_raw = piece.delivery.first[Level.CALL] or self._in_request.get(piece, 0) >> Level.CALL & 1
-        return bool(was_raw and self.given.get(piece, 0) & AT_LEAST[Level.VIEWED])
+        return self.given.get(piece, 0) & _VIEWED > 0 and (
+            piece.delivery.first[_CALL] > 0 or self._in_request.get(piece, 0) >> _CALL & 1 > 0
+        )
 
     def is_of_this_trace(self, piece: Piece) -> bool:
         return piece.trace_id == self._trace_id
 
     def take(self, piece: Piece) -> None:
         self.numbers.append(piece.number)
-        self._depth = max(self._depth, piece.depth + 1)
+        if piece.depth >= self._depth:
+            self._depth = piece.depth + 1
 
     def drop(self, pieces: Sequence[Piece]) -> None:
         self.numbers += [piece.number for piece in pieces]
@@ -92,16 +96,19 @@ class Tally:
 
     def leave(
         self, outer_depth: int, digest: int | None, after: Piece | None = None, is_passing: bool = False
-    ) -> bool:
+    ) -> Piece | None:
         """Give the value with this digest, unless it is made of pieces too many levels deep.
 
         One that `is_passing`, such as a text that grows, will not come again for a catch-up to mend its
         loss. So only its own request may rely on it.
         """
-        depth, self._depth = self._depth, max(outer_depth, self._depth)
+        if (depth := self._depth) < outer_depth:
+            self._depth = outer_depth
         if digest is None or depth > _MAX_PIECE_DEPTH:
-            return False
+            return None
         piece = self.give(digest, after)
-        piece.depth = max(piece.depth, depth)
-        self.given[piece] |= PASSING * is_passing
-        return True
+        if depth > piece.depth:
+            piece.depth = depth
+        if is_passing:
+            self.given[piece] |= PASSING
+        return piece

@@ -67,11 +67,9 @@ def turn_cut(history: Outline, turns: int, max_bytes: int | None) -> Cut:
     roles, sizes = history.roles, history.sizes
     starts = [len(roles) - 1 - m.start() for m in islice(_TURN_START_REVERSED.finditer(roles[::-1]), turns)]
     first = starts[-1] if len(starts) == turns else leading_instructions(roles)
-    if max_bytes is None:
+    if max_bytes is None or sum(sizes[first:]) <= max_bytes:
         return Cut(first)
     fitting = len(list(takewhile(max_bytes.__ge__, accumulate(reversed(sizes[first:])))))
-    if fitting == len(roles) - first:
-        return Cut(first)
     # The newest step stays whatever its size: a call that shows no input does not read well.
     start = min(step_at(roles, len(roles) - 1 - fitting).stop, step_at(roles, len(roles) - 1).start)
     questions = {*starts[:1], *starts[-1:], roles.rfind(USER)}

@@ -7,6 +7,7 @@ import base64
 import re
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
@@ -20,6 +21,7 @@ from freshspan.layout.runs import MAX_ITEMS, unpack_runs
 VERSION = "2"
 #: The most that a layout takes before it is deflated, and the most white space that it puts back.
 _MAX_BYTES = 4_000_000
+_SHORT_BYTES = 300
 
 # A small window and table: setting up the default ones takes longer than the work.
 _DEFLATER = zlib.compressobj(wbits=-12, memLevel=3, zdict=DICTIONARIES[VERSION])
@@ -103,8 +105,8 @@ def encode(layout: Layout, ledger: str, pool: str = "") -> str:
     body = msgspec.json.encode(layout)
     if len(body) > _MAX_BYTES or _spacing_bytes(layout) > _MAX_BYTES:
         raise LayoutError("the layout would be too large to read back")
-    deflater = _DEFLATER.copy()
-    packed = _checksum(pool) + _checksum(ledger, body) + deflater.compress(body) + deflater.flush()
+    deflated = _deflate_short(body) if len(body) < _SHORT_BYTES else _deflate(body)
+    packed = _checksum(pool) + _checksum(ledger, body) + deflated
     return f"{VERSION}:{base64.urlsafe_b64encode(packed).rstrip(b'=').decode()}"
 
 
@@ -134,6 +136,13 @@ def layout_of(attributes: Mapping[str, Any]) -> Layout:
     return decode(attributes.get(LAYOUT), str(attributes.get(LEDGER, "")), str(attributes.get(POOL, "")))
 
 
+def _deflate(body: bytes) -> bytes:
+    deflater = _DEFLATER.copy()
+    return deflater.compress(body) + deflater.flush()
+
+
+# The first calls of conversations, and most tool spans, have the same layouts as others before them.
+_deflate_short = lru_cache(maxsize=256)(_deflate)
 _decode_body = msgspec.json.Decoder(Layout).decode
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain, compress, count, repeat
-from operator import ne, sub
+from itertools import chain
 
 #: The most items that the lists of one span may have together, and the most pieces that it may name.
 MAX_ITEMS = 100_000
 #: How many earlier runs a run of numbers may be measured from.
 _REACH = 4
+_FAR = -(2**29)
 
 
 def pack_numbers(numbers: Sequence[int]) -> list[int]:
@@ -23,19 +23,25 @@ def pack_numbers(numbers: Sequence[int]) -> list[int]:
         range(numbers[0], numbers[0] + len(numbers))
     ):
         return [0, numbers[0], len(numbers)]
-    breaks = compress(count(1), map(ne, map(sub, numbers[1:], numbers), repeat(1)))
     packed: list[int] = []
-    ends, first = [0], 0
-    for stop in (*breaks, len(numbers)):
-        start = numbers[first]
-        back, distance = 0, start - ends[0]
-        for at, end in enumerate(ends):
-            if distance and abs(start - end) < abs(distance):
-                back, distance = at, start - end
-        packed += (back, distance, stop - first)
-        ends.insert(0, start + stop - first)
-        del ends[_REACH:]
-        first = stop
+    # Where the last four runs ended, newest first.
+    first, second, third, fourth = 0, _FAR, _FAR, _FAR
+    start = end = numbers[0]
+    for number in (*numbers, -1):
+        if number == end:
+            end += 1
+            continue
+        back, distance = 0, start - first
+        if distance:
+            if abs(start - second) < abs(distance):
+                back, distance = 1, start - second
+            if abs(start - third) < abs(distance):
+                back, distance = 2, start - third
+            if abs(start - fourth) < abs(distance):
+                back, distance = 3, start - fourth
+        packed += (back, distance, end - start)
+        first, second, third, fourth = end, first, second, third
+        start, end = number, number + 1
     return packed
 
 

@@ -14,7 +14,7 @@ from freshspan.layout.pieces import notes, shapes
 from freshspan.layout.runs import unpack_numbers
 from freshspan.restoring.pieces import PieceIndex, TooLarge
 from freshspan.restoring.templates import Matcher, Template, is_whole
-from freshspan.spans import Changes, Event, Span
+from freshspan.spans import Changes, Event, Span, changed_events
 
 MAX_COUNT = 2**53
 _INDEX = re.compile(r"\.[0-9]+(?=\.)")
@@ -83,7 +83,12 @@ class Opened:
                 changes.setdefault(text.layout.event, {})[text.layout.attribute] = filled.decode()
                 lacking += pieces.lacking
                 incomplete += [text] if pieces.lacking else []
-        return self.span.with_content(*self.span.changed_content(changes)), incomplete, lacking
+        attributes = {**self.span.attributes, **changes.get(-1, {})}
+        return (
+            self.span.with_content(attributes, changed_events(self.span.events, changes)),
+            incomplete,
+            lacking,
+        )
 
     def texts_with_holes(self) -> list[Text]:
         return [text for text in self.texts if text.template is None or not is_whole(text.template)]

@@ -54,8 +54,11 @@ class Span(Struct):
     def with_content(self, attributes: Mapping[str, Any], events: Sequence[Event]) -> "Span":
         return replace(self, attributes=attributes, events=events)
 
-    def changed_content(self, changes: Changes) -> tuple[dict[str, Any], Sequence[Event]]:
-        events = list(self.events)
-        for at in changes.keys() - {-1}:
-            events[at] = replace(events[at], attributes={**events[at].attributes, **changes[at]})
-        return {**self.attributes, **changes.get(-1, {})}, events
+
+def changed_events(events: Sequence[Event], changes: Changes) -> Sequence[Event]:
+    if not events:
+        return events
+    changed = list(events)
+    for at in changes.keys() - {-1}:
+        changed[at] = replace(events[at], attributes={**events[at].attributes, **changes[at]})
+    return changed

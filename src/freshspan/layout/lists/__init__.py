@@ -1,5 +1,6 @@
 """Find the lists of a span, and put them back. The core sees only their outlines."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -18,11 +19,18 @@ from freshspan.layout.lists.base import Recall, SpanBuilder, SpanList, recall_no
 from freshspan.layout.lists.paths import Node, expand, tree
 from freshspan.spans import Event
 
-__all__ = ["SpanBuilder", "SpanList", "SplitSpan", "find_lists", "reopen_lists"]
+__all__ = ["SpanBuilder", "SpanList", "SplitSpan", "find_lists", "may_have_history", "reopen_lists"]
 
 #: Tools or instructions smaller than this cost more to refer to than to send.
 _MIN_BYTES = 64
 _ANY_ARRAY = tree(path for dotted in ("", "*", "*.*") for path in expand(dotted, ListKind.HISTORY))
+_HISTORY_NAME = re.compile(
+    "|".join(
+        re.escape(name)
+        for name, list_kind in (tables.FLAT_LISTS | tables.DETAILS_LISTS).items()
+        if list_kind is ListKind.HISTORY
+    )
+)
 
 
 class SplitSpan(Struct):
@@ -52,6 +60,13 @@ class SplitSpan(Struct):
         return found
 
 
+def may_have_history(attributes: Mapping[str, Any], span_events: Sequence[Event], kind: Kind) -> bool:
+    """A quick test, which spares most chain and tool spans `find_lists`."""
+    if kind is Kind.TOOL:
+        return False
+    return kind is Kind.CALL or bool(span_events) or _HISTORY_NAME.search(" ".join(attributes)) is not None
+
+
 def find_lists(
     attributes: Mapping[str, Any],
     span_events: Sequence[Event],
@@ -70,15 +85,16 @@ def find_lists(
             if list_kind in list_kinds:
                 where = (span_events, tables.DETAILS_EVENT, attribute)
                 reading._read(attribute, in_event.read, *where, list_kind, recall)
-    for attribute, paths, signs in places:
-        value = attributes.get(attribute)
+    for attribute in filter(attributes.__contains__, places):
+        value, (paths, signs) = attributes[attribute], places[attribute]
         if value and (not isinstance(value, str) or any(map(value.__contains__, signs))):
             reading._read(attribute, _read_value, attribute, value, paths, recall)
 
-    if kind is Kind.CALL and not any(each.kind is ListKind.HISTORY for each in reading.lists if each):
-        reading.lists += _unlisted_history(reading, recall)
     reading.lists = list(filter(_worth_bounding, reading.lists))
     reading.histories = [found for found in reading.lists if found.kind is ListKind.HISTORY]
+    if not reading.histories and kind is Kind.CALL:
+        reading.histories = _unlisted_history(reading, recall)
+        reading.lists += reading.histories
     return reading
 
 
@@ -116,22 +132,22 @@ def _read_value(attribute: str, value: object, paths: Node, recall: Recall) -> l
     return structured.read(attribute, value, paths)
 
 
-#: An attribute to look in, its paths, and strings of which its text must hold one to be worth reading.
-_Place = tuple[str, Node, tuple[str, ...]]
+#: An attribute's paths, and strings of which its text must hold one to be worth reading.
+_Place = tuple[Node, tuple[str, ...]]
 
 
 @cache
 def _places(
     on_call: bool, list_kinds: frozenset[ListKind]
-) -> tuple[list[tuple[str, ListKind]], list[_Place]]:
+) -> tuple[list[tuple[str, ListKind]], dict[str, _Place]]:
     """The flat lists to look for, and the attributes to look in."""
-    places = []
+    places = {}
     for attribute, rows in (tables.CALL_LISTS if on_call else tables.STANDARD_LISTS).items():
         rows = {dotted: list_kind for dotted, list_kind in rows.items() if list_kind in list_kinds}
         if rows:
             paths = tree(path for row in rows.items() for path in expand(*row))
-            signs = {dotted and f'"{dotted.rpartition(".")[2]}"' for dotted in rows}
-            places.append((attribute, paths, tuple(sorted(signs))))
+            signs = [dotted and f'"{dotted.rpartition(".")[2]}"' for dotted in rows]
+            places[attribute] = paths, tuple(dict.fromkeys(signs))
     return [row for row in tables.FLAT_LISTS.items() if row[1] in list_kinds], places
 
 

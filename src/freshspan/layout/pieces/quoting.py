@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from json.encoder import encode_basestring_ascii
 
 import msgspec
@@ -31,14 +32,19 @@ _PYTHON_MEANINGS = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 def open_literal(literal: bytes) -> tuple[str, bytes]:
     """A style and a text from which `quote` gives exactly this literal."""
     is_double = literal.startswith(b'"')
-    for style in (JSON, PYTHON_DOUBLE) if is_double else (PYTHON_SINGLE,):
+    if is_double:
         try:
-            text = unquote(style, literal)
-        except ValueError:
-            continue
-        for variant in _JSON_STYLES if style == JSON else (style,):
-            if quote(variant, text) == literal:
-                return variant, text
+            decoded = _decode_json(literal)
+        except (msgspec.DecodeError, ValueError):
+            pass
+        else:
+            for style in _JSON_STYLES:
+                if _as_json(style, decoded) == literal:
+                    return style, decoded.encode()
+    style = PYTHON_DOUBLE if is_double else PYTHON_SINGLE
+    with suppress(ValueError):
+        if quote(style, text := unquote(style, literal)) == literal:
+            return style, text
     return VERBATIM_DOUBLE if is_double else VERBATIM_SINGLE, literal[1:-1]
 
 
@@ -58,18 +64,22 @@ def unquote(style: str, literal: bytes) -> bytes:
 
 
 def quote(style: str, text: bytes) -> bytes:
-    if style == JSON:
-        return _encode_json(text.decode())
-    if style == JSON_ASCII:
-        return encode_basestring_ascii(text.decode()).encode()
-    if style in _DIALECTS:
-        plain, pattern, escape = _DIALECTS[style]
-        return pattern.sub(escape, quote(plain, text).decode()).encode()
+    if style in _JSON_STYLES:
+        return _as_json(style, text.decode())
     mark = b"'" if style in _SINGLE_QUOTED else b'"'
     if style not in VERBATIM:
         text = text.replace(b"\\", b"\\\\").replace(mark, b"\\" + mark)
         text = text.replace(b"\n", b"\\n").replace(b"\r", b"\\r").replace(b"\t", b"\\t")
     return mark + text + mark
+
+
+def _as_json(style: str, text: str) -> bytes:
+    if style == JSON:
+        return _encode_json(text)
+    if style == JSON_ASCII:
+        return encode_basestring_ascii(text).encode()
+    plain, pattern, escape = _DIALECTS[style]
+    return pattern.sub(escape, _as_json(plain, text).decode()).encode()
 
 
 def _as_dotnet(written: str) -> str:

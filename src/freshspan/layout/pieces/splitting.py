@@ -12,15 +12,25 @@ OBJECT, ARRAY, RECORD, SEQUENCE, LINES = "oarsl"
 
 class Split(msgspec.Struct):
     #: For JSON, views into the text, which `bytes` copies out.
-    children: Sequence[Any]
-    #: What stands before the first child, between each two, and after the last.
-    gaps: list[bytes]
+    children: list[Any]
     #: Of an object's members.
     names: Sequence[str] = ()
+    #: Those of JSON are found only when asked for, since most values are read and not changed.
+    gaps: list[bytes] | None = None
 
     def gaps_in(self, text: bytes) -> list[bytes]:
-        """An object's gaps are found only here, since most objects are read and not changed."""
-        return self.gaps or _gaps_in_object(text, self.children)
+        """What stands before the first child, between each two, and after the last."""
+        if self.gaps is None:
+            self.gaps = (_gaps_in_object if self.names else _gaps_in_array)(text, self.children)
+        return self.gaps
+
+    def joined(self, text: bytes, children: list[Any]) -> bytes:
+        """The text with these children in place of its own."""
+        if self.names and (form := _usual_form(text, self.names, self.children)):
+            return form % tuple(children)
+        parts = [b""] * (2 * len(children) + 1)
+        parts[::2], parts[1::2] = self.gaps_in(text), children
+        return b"".join(parts)
 
 
 _SPACE = rb"[ \t\r\n]*"
@@ -35,22 +45,9 @@ _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def split_array(text: bytes) -> Split:
     """The items of a JSON array."""
     try:
-        items = _decode_array(text)
+        return Split(_decode_array(text))
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("not a JSON array") from None
-    if not items:
-        return Split(items, [text])
-    start = _OPENING.match(text).end()  # type: ignore[union-attr]
-    gaps, at = [text[:start]], start + len(items[0])
-    if len(items) > 1:
-        # Nearly always, all items are spaced alike.
-        gap = _BEFORE_ITEM.match(text, at)[0]  # type: ignore[index]
-        if text.startswith(joined := gap.join(items), start):
-            return Split(items, [*gaps, *[gap] * (len(items) - 1), text[start + len(joined) :]])
-    for item in items[1:]:
-        gaps.append(_BEFORE_ITEM.match(text, at)[0])  # type: ignore[index]
-        at += len(gaps[-1]) + len(item)
-    return Split(items, [*gaps, text[at:]])
 
 
 def split_object(text: bytes) -> Split:
@@ -59,7 +56,30 @@ def split_object(text: bytes) -> Split:
         members = _decode_object(text)
     except (msgspec.DecodeError, RecursionError):
         raise ValueError("not a JSON object") from None
-    return Split(list(members.values()), [], list(members))
+    return Split([*members.values()], [*members])
+
+
+def _gaps_in_array(text: bytes, items: Sequence[Any]) -> list[bytes]:
+    if not items:
+        return [text]
+    start = _OPENING.match(text).end()  # type: ignore[union-attr]
+    gaps, at = [text[:start]], start + len(items[0])
+    if len(items) > 1:
+        # Nearly always, all items are spaced alike.
+        gap = _BEFORE_ITEM.match(text, at)[0]  # type: ignore[index]
+        if text.startswith(joined := gap.join(items), start):
+            return [*gaps, *[gap] * (len(items) - 1), text[start + len(joined) :]]
+    for item in items[1:]:
+        gaps.append(_BEFORE_ITEM.match(text, at)[0])  # type: ignore[index]
+        at += len(gaps[-1]) + len(item)
+    return [*gaps, text[at:]]
+
+
+def _usual_form(text: bytes, names: Sequence[str], values: Sequence[Any]) -> bytes | None:
+    """The object with `%b` for each value, if it is spaced in one of the two usual ways."""
+    colon, comma = ('": %b', ', "') if text.startswith(b" ", len(names[0]) + 4) else ('":%b', ',"')
+    form = f'{{"{(colon + comma).join(names)}{colon}}}'.encode()
+    return form if form.count(b"%") == len(values) and form % tuple(values) == text else None
 
 
 def _gaps_in_object(text: bytes, values: Sequence[Any]) -> list[bytes]:
@@ -70,7 +90,7 @@ def _gaps_in_object(text: bytes, values: Sequence[Any]) -> list[bytes]:
             raise ValueError("a name is used twice")
         gaps.append(gap[0])
         at += len(value)
-    if values and not _CLOSING_BRACE.fullmatch(text, at):
+    if not _CLOSING_BRACE.fullmatch(text, at):
         raise ValueError("a name is used twice")
     return [*gaps, text[at:]]
 
@@ -113,7 +133,7 @@ def split_sequence(text: bytes) -> Split:
         at = match.end()
     if not gaps[-1].rstrip().endswith((b"]", b")")):
         raise ValueError("the list is cut short")
-    return Split(items, gaps)
+    return Split(items, gaps=gaps)
 
 
 def split_record(text: bytes) -> Split:
@@ -125,7 +145,7 @@ def split_record(text: bytes) -> Split:
         gaps.append(text[at : match.start()])
         fields.append(match[1])
         at = match.end()
-    return Split(fields, [*gaps, text[at:]])
+    return Split(fields, gaps=[*gaps, text[at:]])
 
 
 def split_lines(text: bytes) -> list[bytes]:
@@ -136,9 +156,11 @@ def split_lines(text: bytes) -> list[bytes]:
 
 
 def count_lines(text: bytes) -> int:
-    # Looking for one byte is far quicker than counting, and most texts have only one kind of end.
-    written = text.count(b"\\n") if b"\\" in text else 0
-    return written + (text.count(b"\n") if b"\n" in text else 0) + (not line_end(text))
+    # `replace` leaps from one match to the next, and so is quicker than `count`.
+    ends = len(text) - len(text.replace(b"\n", b""))
+    if b"\\" in text:
+        ends += text.count(b"\\n")
+    return ends if text.endswith((b"\n", b"\\n")) else ends + 1
 
 
 def line_end(line: bytes) -> bytes:
