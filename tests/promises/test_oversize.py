@@ -1,12 +1,14 @@
 """Requests stay under `max_request_bytes`, and a span too large for one sends its messages ahead."""
 
 import json
+from unittest import mock
 
 import pytest
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 import freshspan
+from freshspan.engine.calls import AdmittedCall
 from support.chat import assistant, dialogue, flat_messages, llm_attributes, raw_messages, system, tool, user
 from support.machine import FORMS
 from support.receivers import grpc_receiver
@@ -49,6 +51,15 @@ def test_the_limit_counts_encoded_bytes_in_every_form(form, window, letter):
         rig.emit(*FORMS[form](dialogue(turn, topic=letter * 300)))
     assert len(rig.spans) == sum(map(len, rig.sink.requests))
     assert ahead(rig.spans)
+    rig.assert_restores()
+
+
+def test_a_call_is_not_drafted_again_for_each_span_that_goes_ahead():
+    rig = Rig(Sink(strict), max_request_bytes=LIMIT)
+    with mock.patch.object(AdmittedCall, "build", autospec=True, side_effect=AdmittedCall.build) as build:
+        rig.call(dialogue(400, padding=1000))
+    assert len(ahead(rig.spans)) > 80
+    assert build.call_count < 20
     rig.assert_restores()
 
 

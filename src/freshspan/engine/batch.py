@@ -62,6 +62,7 @@ class Batch:
         self._waiting: deque[Admitted | Draft] = deque()
         self._sent: list[Admitted | Draft] = []
         self._request = Request()
+        self._oversized: oversize.Oversized | None = None
 
     def __len__(self) -> int:
         """How many spans are still to go, besides those of the request under way."""
@@ -125,8 +126,10 @@ class Batch:
         if isinstance(waiting, Draft):
             return waiting
         try:
+            room, oversized = limit - waiting.span.origin.size, self._oversized
+            if oversized and oversized.call is waiting and oversized.has_more_ahead_than(room):
+                return oversized.next_draft(room)
             draft = waiting.draft(request.carried, self._budget)
-            room = limit - draft.span.origin.size
             self._store.account(waiting.pool)
             self._budget.note(draft.saved, draft.size)
             if draft.size <= room or request.spans or self._options.window == "lossy":
@@ -135,7 +138,8 @@ class Batch:
             if not isinstance(waiting, AdmittedCall):
                 return waiting.draft(request.carried, self._budget)
             self._waiting[0] = waiting = oversize.with_every_list(waiting, self._store)
-            return oversize.next_draft(waiting, room)
+            self._oversized = oversize.Oversized(waiting, room)
+            return self._oversized.next_draft(room)
         except Exception as error:
             self._give_up_bounding(error)
             self._waiting[0] = draft = Draft.of(waiting.span)

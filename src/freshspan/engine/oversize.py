@@ -1,7 +1,9 @@
 """A call too large for one request sends its oldest messages ahead, in `freshspan.history` spans."""
 
 import os
+from collections import deque
 from collections.abc import Sequence
+from itertools import accumulate, islice, takewhile
 
 from msgspec.structs import replace
 from openinference.semconv.trace import OpenInferenceSpanKindValues, SpanAttributes
@@ -27,14 +29,40 @@ def with_every_list(call: AdmittedCall, store: Store) -> AdmittedCall:
     return replace(call, reading=reading, admission=store.extend(call.admission, reading.lists))
 
 
-def next_draft(call: AdmittedCall, room: int) -> Draft:
-    """The next span to send ahead or, once all those are delivered, the call itself."""
-    due = [set(listed.due_positions({})) for listed in call.admission.lists]
-    kept = _shrink(call, due, room)
-    for listed, owed, positions in zip(call.admission.lists, due, kept, strict=True):
-        if ahead := sorted(owed.difference(positions)):
-            return _oldest_that_fit(call, listed, ahead, room)
-    return call.build(kept, kept)
+class Oversized:
+    """A call that does not fit in `room` bytes, divided into what it keeps and what goes ahead.
+
+    Dividing reads the whole call, so it is done once for all the spans that go ahead.
+    """
+
+    def __init__(self, call: AdmittedCall, room: int) -> None:
+        self.call = call
+        due = [set(listed.due_positions({})) for listed in call.admission.lists]
+        self._kept = _shrink(call, due, room)
+        #: For each list, the positions that may still have to go ahead.
+        self._ahead = [
+            (listed, deque(sorted(owed.difference(kept))))
+            for listed, owed, kept in zip(call.admission.lists, due, self._kept, strict=True)
+        ]
+
+    def has_more_ahead_than(self, room: int) -> bool:
+        """While it has, the call cannot fit."""
+        self._forget_delivered()
+        sizes = (listed.found.outline.sizes[at] for listed, positions in self._ahead for at in positions)
+        return any(total > room for total in accumulate(sizes))
+
+    def next_draft(self, room: int) -> Draft:
+        """The next span to send ahead or, if there is none, the call itself."""
+        for listed, positions in self._ahead:
+            if positions:
+                return _oldest_that_fit(self.call, listed, positions, room)
+        return self.call.build(self._kept, self._kept)
+
+    def _forget_delivered(self) -> None:
+        for listed, positions in self._ahead:
+            due = listed.numbering.due()
+            while positions and listed.numbers[positions[0]] not in due:
+                positions.popleft()
 
 
 def _shrink(call: AdmittedCall, due: list[set[int]], room: int) -> Selection:
@@ -65,13 +93,12 @@ def _newest(found: SpanList, shown: set[int], due: set[int], budget: int) -> lis
     return sorted(kept)
 
 
-def _oldest_that_fit(call: AdmittedCall, listed: NumberedList, positions: list[int], room: int) -> Draft:
+def _oldest_that_fit(call: AdmittedCall, listed: NumberedList, positions: deque[int], room: int) -> Draft:
     """A span that is still too large holds a single message."""
-    sizes, count, total = listed.found.outline.sizes, 0, 0
-    while count < len(positions) and (total := total + sizes[positions[count]]) <= room:
-        count += 1
-    while (draft := _history_span(call, listed, positions[: count or 1])).size > room and count > 1:
-        count = count * 3 // 4
+    totals = accumulate(map(listed.found.outline.sizes.__getitem__, positions))
+    oldest = list(islice(positions, len(list(takewhile(room.__ge__, totals))) or 1))
+    while (draft := _history_span(call, listed, oldest)).size > room and len(oldest) > 1:
+        del oldest[len(oldest) * 3 // 4 :]
     return draft
 
 
