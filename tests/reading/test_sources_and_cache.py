@@ -108,10 +108,11 @@ def test_what_was_cached_for_one_caller_does_not_serve_another(name):
             assert read(spans[-1], headers).content == read(spans[-1], direct=True).content
 
 
-def test_sources_are_fetched_once_and_under_the_prefix():
+@pytest.mark.parametrize("name", ["X-Request-Id", "X-Correlation-Id", "X-Request-Start"])
+def test_sources_are_fetched_once_and_under_the_prefix(name):
     jaeger = Jaeger(spans := conversation())
     with reading(jaeger, prefix="/jaeger") as read, ThreadPoolExecutor(4) as threads:
-        replies = list(threads.map(lambda n: read(spans[1 + n % 3], {"X-Request-Id": str(n)}), range(12)))
+        replies = list(threads.map(lambda n: read(spans[1 + n % 3], {name: str(n)}), range(12)))
     assert all(EARLIER in reply.text for reply in replies)
     assert [search.path for search in jaeger.searches] == ["/jaeger/api/traces"]
 

@@ -18,6 +18,7 @@ from yarl import URL
 from freshspan.proxy.answers import Answer, Headers, Refusal
 from freshspan.proxy.bodies import JSON, PROTOBUF, Body
 from freshspan.proxy.callers import Caller, passed_on
+from freshspan.proxy.connections import new_session
 
 logger = logging.getLogger("freshspan")
 
@@ -25,8 +26,6 @@ logger = logging.getLogger("freshspan")
 _MAX_REPLY_BYTES = 64 * 1024
 #: gRPC clients refuse more than 8 kB of trailers, in which a message stands twice, once percent-encoded.
 _MAX_MESSAGE_BYTES = 1000
-#: Phoenix's server closes an idle connection after 5 seconds, and would do so under a request.
-_KEEP_ALIVE_SECONDS = 4
 _SECONDS_BETWEEN_WARNINGS = 60
 
 
@@ -42,12 +41,7 @@ class Backend:
     def __init__(self, url: str, timeout: float) -> None:
         self._url, self._timeout = str(URL(url)), timeout
         self._warned_at: dict[str, float] = {}
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
-            timeout=aiohttp.ClientTimeout(total=timeout),
-            # A jar would hand one client's cookies to the next.
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._session = new_session(timeout=aiohttp.ClientTimeout(total=timeout))
 
     async def close(self) -> None:
         await self._session.close()

@@ -7,35 +7,21 @@ from typing import NamedTuple
 from multidict import MultiMapping
 
 from freshspan.proxy.answers import Headers
-from freshspan.proxy.reading.backend import end_to_end
+from freshspan.proxy.connections import REQUEST_IDS, end_to_end
 
 #: These describe one body, or where it goes, and the proxy makes its own.
-_OF_THE_BODY = frozenset(
-    {
-        *(
-            "accept",
-            "accept-encoding",
-            "content-encoding",
-            "content-length",
-            "content-type",
-            "expect",
-            "host",
-        ),
-        *("content-digest", "content-md5", "digest", "repr-digest"),
-    }
-)
+_OF_THE_BODY = {
+    *("accept", "accept-encoding", "content-encoding", "content-length", "content-type", "expect", "host"),
+    *("content-digest", "content-md5", "digest", "repr-digest"),
+}
 #: Backends make up their own headers for keys and projects, so every header is taken to name a tenant
 #: unless it is one of these, which change from request to request or from worker to worker.
-_NEUTRAL = frozenset(
-    {
-        *("user-agent", "date", "via", "traceparent", "tracestate", "b3", "uber-trace-id", "sentry-trace"),
-        *("x-request-id", "x-correlation-id", "x-amzn-trace-id", "x-cloud-trace-context", "x-request-start"),
-        *("x-forwarded-for", "x-forwarded-port", "x-forwarded-proto", "x-real-ip", "cf-ray"),
-        *("x-b3-traceid", "x-b3-spanid", "x-b3-parentspanid", "x-b3-sampled", "x-b3-flags"),
-        *("x-envoy-attempt-count", "x-envoy-expected-rq-timeout-ms", "x-envoy-external-address"),
-        *("x-envoy-peer-metadata", "x-envoy-peer-metadata-id", "accept-language", "sec-fetch-mode"),
-    }
-)
+_NEUTRAL = REQUEST_IDS | {
+    *("user-agent", "date", "via", "accept-language", "sec-fetch-mode"),
+    *("x-forwarded-for", "x-forwarded-port", "x-forwarded-proto", "x-real-ip"),
+    *("x-envoy-attempt-count", "x-envoy-expected-rq-timeout-ms", "x-envoy-external-address"),
+    *("x-envoy-peer-metadata", "x-envoy-peer-metadata-id"),
+}
 
 
 def passed_on(headers: MultiMapping[str]) -> Headers:

@@ -13,6 +13,7 @@ from yarl import URL
 
 from freshspan.engine import Options
 from freshspan.proxy.backend import cause_of
+from freshspan.proxy.connections import MAX_HEADER_BYTES
 from freshspan.proxy.grpc_receiver import GrpcReceiver
 from freshspan.proxy.http_receiver import HttpReceiver
 from freshspan.proxy.reading import Reader
@@ -24,8 +25,6 @@ logger = logging.getLogger("freshspan")
 #: After the last OTLP request is answered, how long pages and WebSockets get to finish.
 _CLOSING_SECONDS = 2
 _PROBE_SECONDS = 3
-#: Cookies and tokens outgrow aiohttp's 8 kB, and so do the queries that a UI puts in its URLs.
-_MAX_HEADER_BYTES = 64 * 1024
 
 
 class CannotStart(Exception):
@@ -83,8 +82,8 @@ async def _start_http(application: web.Application, address: Address, stack: Asy
         application,
         access_log=None,
         auto_decompress=False,
-        max_line_size=_MAX_HEADER_BYTES,
-        max_field_size=_MAX_HEADER_BYTES,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
         shutdown_timeout=_CLOSING_SECONDS,
     )
     await runner.setup()

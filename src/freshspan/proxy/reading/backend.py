@@ -7,18 +7,12 @@ from typing import Any
 
 import aiohttp
 from aiohttp import hdrs, web
-from multidict import CIMultiDict, MultiMapping
+from multidict import CIMultiDict
 from yarl import URL
 
-#: Headers that concern one connection (RFC 9110, section 7.6.1), and so are not passed on.
-_HOP_BY_HOP = {
-    *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
-    *("proxy-authenticate", "proxy-authorization", "proxy-connection"),
-}
-_MAX_HEADER_BYTES = 64 * 1024
+from freshspan.proxy.connections import end_to_end, new_session
+
 _CONNECT_SECONDS = 10
-#: Below the 5 s after which Phoenix closes an idle connection: a POST that meets the close is not retried.
-_KEEP_ALIVE_SECONDS = 2
 
 
 class UpgradeDeclined(Exception):
@@ -36,14 +30,10 @@ class Backend:
         self.origin = address.origin()
         #: The path under which the backend is served, such as "/phoenix", or "".
         self.prefix = address.raw_path.rstrip("/")
-        self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
+        self.session = new_session(
             skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
             auto_decompress=False,
-            max_line_size=_MAX_HEADER_BYTES,
-            max_field_size=_MAX_HEADER_BYTES,
             middlewares=[_stop_at_declined_upgrade],
         )
 
@@ -86,13 +76,6 @@ def request_headers(request: web.Request) -> CIMultiDict[str]:
         headers.popall(name, None)
     headers.setdefault(hdrs.X_FORWARDED_HOST, request.host)
     return headers
-
-
-def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
-    """The headers that a proxy passes on."""
-    named = {name.strip().lower() for line in headers.getall(hdrs.CONNECTION, ()) for name in line.split(",")}
-    dropped = _HOP_BY_HOP | named
-    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in dropped)
 
 
 async def read_up_to(stream: aiohttp.StreamReader, limit: int) -> bytes:

@@ -15,6 +15,7 @@ from aiohttp import hdrs
 from multidict import CIMultiDict
 from yarl import URL
 
+from freshspan.proxy.connections import REQUEST_IDS
 from freshspan.proxy.reading.backend import NETWORK_ERRORS, Backend, read_up_to
 from freshspan.proxy.reading.cache import Cache
 from freshspan.sources.errors import SourceError
@@ -26,8 +27,8 @@ _FETCH_SECONDS = 60
 
 #: Headers that describe one request and not who sends it. Any other header may be a credential.
 _OF_ONE_REQUEST = re.compile(
-    r"(accept|content|if|sec-fetch|x-b3|x-envoy)(-.*)?|range|referer|origin|priority|cache-control|pragma"
-    r"|traceparent|tracestate|b3|uber-trace-id|x-request-id|x-amzn-trace-id|x-cloud-trace-context|cf-ray",
+    r"(accept|content|if|sec-fetch|x-envoy)(-.*)?|range|referer|origin|priority|cache-control|pragma|"
+    + "|".join(REQUEST_IDS),
     re.IGNORECASE,
 )
 
