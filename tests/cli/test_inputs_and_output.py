@@ -180,3 +180,12 @@ def test_places_that_cannot_be_written(tmp_path):
 def test_safe_text():
     assert safe("a\x1b[31m\r\x9b\u202e\ud800\n\té😀") == "a\\x1b[31m\\r\\x9b\\u202e\\ud800\n\té😀"
     assert safe("a\nb\t", one_line=True) == "a\\nb\\t"
+
+
+def test_a_command_on_files_loads_no_http_client_and_no_progress_bar(stored):
+    program = (
+        "import sys; from freshspan.cli import main; main(standalone_mode=False);"
+        "print([name for name in ('requests', 'rich') if name in sys.modules])"
+    )
+    command = [sys.executable, "-c", program, "restore", stored[0], "-o", "-"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.endswith("}\n[]\n")

@@ -6,14 +6,13 @@ No message holds a key, and no request goes anywhere else.
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-import requests
-from requests.adapters import HTTPAdapter
-from urllib3 import Retry
-
 from freshspan.sources.errors import SourceError
+
+if TYPE_CHECKING:
+    from requests import Response
 
 _BUSY = (429, 502, 503, 504)
 #: How often a busy server is asked again. The waits double from half a second; a spans queue drains slowly.
@@ -46,7 +45,7 @@ class Api:
     def get(self, path: str, query: Mapping[str, Any] | None = None) -> Any:
         return self.json_of(self.request("GET", path, query), path)
 
-    def json_of(self, response: requests.Response, path: str) -> Any:
+    def json_of(self, response: "Response", path: str) -> Any:
         try:
             return response.json()
         except (ValueError, RecursionError):
@@ -56,7 +55,7 @@ class Api:
 
     def request(
         self, method: str, path: str, query: Mapping[str, Any] | None = None, **options: Any
-    ) -> requests.Response:
+    ) -> "Response":
         """A successful reply, else `SourceError`. `options` are those of `requests.request`."""
         response = self._exchange(method, path, {**self._query, **(query or {})}, options)
         status = response.status_code
@@ -74,7 +73,12 @@ class Api:
 
     def _exchange(
         self, method: str, path: str, query: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> requests.Response:
+    ) -> "Response":
+        # Imported here, since it takes longer than a command takes on a small file.
+        import requests
+        from requests.adapters import HTTPAdapter
+        from urllib3 import Retry
+
         retry = Retry(
             total=_RETRIES[method],
             connect=0,
