@@ -59,7 +59,7 @@ class Places:
 
     def place(self, span: Span, lineage: Lineage, credential: bytes) -> Place:
         """The owner of an ended span, and the epoch in which the span began."""
-        place, agent_at = self._place(span, lineage, credential)
+        place, agent_at = self._place(span.origin, span.trace_id, lineage, credential)
         if agent_at is not None and place.agent is None:
             self._note_owner(lineage.ids[agent_at], place.owner)
         if self._marks:
@@ -81,15 +81,17 @@ class Places:
             if (session := event.attributes.get(SpanAttributes.SESSION_ID)) is not None:
                 self.mark_session(session, event.timestamp)
             else:
-                self.mark_span(span, lineage, (event.timestamp,), credential)
+                self.mark_span(span.origin, span.trace_id, lineage, (event.timestamp,), credential)
 
     def mark_session(self, session: object, time: int) -> None:
         """Mark every owner of a session or, given None, the calls with neither session nor agent."""
         self._marks.add(_session_target(session), (time,))
 
-    def mark_span(self, span: Span, lineage: Lineage, times: Times, credential: bytes = b"") -> Place:
+    def mark_span(
+        self, origin: Origin, trace_id: int, lineage: Lineage, times: Times, credential: bytes = b""
+    ) -> Place:
         """Mark the span's owner, as far as that is known by now."""
-        place, agent_at = self._place(span, lineage, credential)
+        place, agent_at = self._place(origin, trace_id, lineage, credential)
         if place.agent is None:
             self._marks.add(place.owner, times)
         # The calls nearby may have a session that the marked span lacks.
@@ -110,7 +112,9 @@ class Places:
             if len(self._owners_under) > _MAX_AGENTS:
                 self._owners_under.popitem(last=False)
 
-    def _place(self, span: Span, lineage: Lineage, credential: bytes) -> tuple[Place, int | None]:
+    def _place(
+        self, origin: Origin, trace_id: int, lineage: Lineage, credential: bytes
+    ) -> tuple[Place, int | None]:
         """Also where in the lineage the nearest agent is."""
         tenant = tenant_of(lineage.facts)
         agents = {at: facts.agent for at, facts in enumerate(lineage.facts) if facts.agent is not None}
@@ -118,8 +122,8 @@ class Places:
         agent = None
         if agent_at is not None and (self._agent_first or not has_session):
             agent = lineage.ids[agent_at]
-        resource = _resource_key(span.origin, self._across_instances and has_session)
-        trace = None if has_session and not self._per_trace else span.trace_id
+        resource = _resource_key(origin, self._across_instances and has_session)
+        trace = None if has_session and not self._per_trace else trace_id
         whose = _digest((credential, resource, tenant.user, tenant.session))
         pool_owner = whose if trace is None else b"%s%x" % (whose, trace)
         stays_in_trace = self._per_trace or not (has_session or lineage.is_whole)

@@ -4,7 +4,7 @@ A layout of a few bytes can claim 100,000 items. So nothing here takes time or m
 is only claimed, and not there.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -42,34 +42,34 @@ class ItemIndex:
     def __init__(self) -> None:
         self.items: dict[int, Any] = {}
         self._calls: dict[int, int] = {}
-        self._sorted: list[int] = []
         self._deferred: dict[int, list[Any]] = {}
+        #: The numbers in `items` and in `_deferred`, ascending.
+        self._sorted: list[int] = []
         self._sorted_deferred: list[int] = []
-        self._is_changed = False
 
     def defer(self, number: int, source: object) -> None:
         """Note a copy that has holes. Filled, a history in one growing string would take quadratic memory."""
-        if number not in self.items:
-            self._deferred.setdefault(number, []).append(source)
+        if number in self.items:
+            return
+        if number not in self._deferred:
+            insort(self._sorted_deferred, number)
+        self._deferred.setdefault(number, []).append(source)
 
     def deferred(self, numbers: range) -> list[tuple[int, list[Any]]]:
         """Those of these items that are held only with holes, each with its copies."""
-        if not self._deferred:
-            return []
-        if len(self._sorted_deferred) != len(self._deferred) or self._is_changed:
-            self._sorted_deferred, self._is_changed = sorted(self._deferred), False
         return [(number, self._deferred[number]) for number in _within(self._sorted_deferred, numbers)]
 
     def wants(self, number: int, call: int) -> bool:
         return number not in self._calls or call < self._calls[number]
 
     def put(self, number: int, call: int, item: Any) -> None:
+        if number not in self.items:
+            insort(self._sorted, number)
         self.items[number], self._calls[number] = item, call
-        self._is_changed |= self._deferred.pop(number, None) is not None
+        if self._deferred.pop(number, None):
+            del self._sorted_deferred[bisect_left(self._sorted_deferred, number)]
 
     def held(self, numbers: range) -> list[int]:
-        if len(self._sorted) != len(self.items):
-            self._sorted = sorted(self.items)
         return _within(self._sorted, numbers)
 
 

@@ -7,13 +7,14 @@ without running any of their code.
 import gc
 from collections.abc import Iterable
 from inspect import getattr_static
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType, NoneType
 
 from wrapt import ObjectProxy
 
 from freshspan.sdk import private
 
 _HOLDERS = (tuple, list, dict, MethodType, FunctionType, CellType, ObjectProxy)
+_NO_PARTS = (*_HOLDERS, type, ModuleType, str, int, float, NoneType)
 #: A processor may hold any amount of other things.
 _MAX_OBJECTS, _MAX_REFERENCES = 1000, 100
 
@@ -43,6 +44,6 @@ def _leads_on(candidate: object) -> bool:
 
 
 def _is_part(candidate: object) -> bool:
-    if issubclass(type(candidate), (type, ModuleType, *_HOLDERS)):
+    if issubclass(type(candidate), _NO_PARTS):
         return False
     return any(getattr_static(candidate, name, None) for name in ("on_end", "export"))

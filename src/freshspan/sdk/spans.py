@@ -53,7 +53,7 @@ def view(span: ReadableSpan | Span) -> Span:
         span.end_time or 0,
         private.attributes_of(span),
         _events_of(span),
-        _origins.get((id(span.resource), id(span.instrumentation_scope))) or _new_origin(span),
+        origin_of(span),
         bool(parent and parent.is_remote),
         (status.description or "") if status.status_code is StatusCode.ERROR else None,
         span.dropped_attributes,
@@ -122,8 +122,10 @@ def _link_size(link: Link) -> int:
     return field_size(_LINK + attributes_size(link.attributes, link.dropped_attributes))
 
 
-def _new_origin(span: ReadableSpan) -> Origin:
+def origin_of(span: ReadableSpan) -> Origin:
     resource, scope = span.resource, span.instrumentation_scope
+    if origin := _origins.get((id(resource), id(scope))):
+        return origin
     size = _ORIGIN + text_size(resource.schema_url) + attributes_size(resource.attributes)
     if scope:
         size += sum(map(text_size, (scope.name, scope.version, scope.schema_url)))

@@ -22,7 +22,7 @@ from freshspan.engine.places import Place, is_mark
 from freshspan.engine.problems import Problems
 from freshspan.sdk import scopes
 from freshspan.sdk.scopes import Scope
-from freshspan.sdk.spans import view
+from freshspan.sdk.spans import origin_of
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Lineage, tenant_of
 
@@ -93,7 +93,8 @@ class Tracker:
             self._problems.unexpected(_UNMARKED, error)
 
     def apply_marks(self, scope: Scope, span: ReadableSpan) -> Place:
-        return self.places.mark_span(view(span), scope.lineage(), scope.marks)
+        trace_id = span.context.trace_id if span.context else 0
+        return self.places.mark_span(origin_of(span), trace_id, scope.lineage(), scope.marks)
 
     def take_notes(self, spans: Sequence[Span]) -> Notes:
         notes = Notes()
