@@ -32,7 +32,8 @@ def run(_: Data) -> page.Sections:
     cases = {
         "Application: HTTP span": partial(_start_and_end, _REQUEST),
         "Application: call with 500 messages": partial(_start_and_end, long_chat.attributes(last_call)),
-        "Export thread: tiny three-call chat": _export_tiny_chats,
+        "Export thread: first tiny three-call chats": partial(_export_tiny_chats, 1),
+        "The same, after 1,350 such calls": partial(_export_tiny_chats, 4),
     }
     rows = []
     for name, case in cases.items():
@@ -72,11 +73,13 @@ def _start_and_end(attributes: dict, provider: TracerProvider) -> float:
     return median(starting) + median(ending)
 
 
-def _export_tiny_chats(provider: TracerProvider) -> float:
-    """Each chat is a session of its own. The time is that of bounding, encoding and one request."""
+def _export_tiny_chats(requests: int, provider: TracerProvider) -> float:
+    """Each chat is a session of its own. The time is that of the last request, from its flush on."""
     tracer = provider.get_tracer("benchmark")
-    for session in range(_SPANS // 3):
-        chat = Conversation(f"session-{session}", _TINY_CHAT)
-        for call in chat.calls():
-            tracer.start_span("ChatCompletion", attributes=chat.attributes(call)).end()
-    return timed(provider.force_flush, clock=time.process_time)[1] / _SPANS
+    for request in range(requests):
+        for session in range(_SPANS // 3):
+            chat = Conversation(f"session-{request}-{session}", _TINY_CHAT)
+            for call in chat.calls():
+                tracer.start_span("ChatCompletion", attributes=chat.attributes(call)).end()
+        _, seconds = timed(provider.force_flush, clock=time.process_time)
+    return seconds / _SPANS

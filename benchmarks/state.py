@@ -57,6 +57,13 @@ def with_state() -> Iterator[dict]:
         yield {key: attributes[key] for key in ("session.id", "input.value")} | {_KIND: "CHAIN"}
 
 
+def with_documents() -> Iterator[dict]:
+    """Tool spans whose strings are long enough to be remembered both as written and as decoded."""
+    for topic in range(4_000):
+        documents = {f"file {at}": f"{topic} {at} {'.' * 1100}" for at in range(20)}
+        yield {_KIND: "TOOL", "session.id": f"session-{topic}", "output.value": json.dumps(documents)}
+
+
 #: What each plays, and whether its requests succeed.
 SCENARIOS = {
     "marked sessions of two calls": (short, True),
@@ -65,6 +72,7 @@ SCENARIOS = {
     "conversations of 345 messages with no session": (lambda: long(False), True),
     "sessions that slide over 343 messages": (sliding, True),
     "sessions of chain spans with state": (with_state, True),
+    "sessions of tool spans with long strings": (with_documents, True),
     "sessions of 345 messages, every request failing": (long, False),
 }
 

@@ -9,10 +9,20 @@ import freshspan
 from freshspan import layout
 from freshspan.layout import Layout, TextLayout
 from freshspan.layout.runs import pack_numbers
-from support.chat import assistant, flat, flat_messages, llm_attributes, raw_messages, system, tool, user
+from support.chat import (
+    assistant,
+    dialogue,
+    flat,
+    flat_messages,
+    llm_attributes,
+    raw_messages,
+    system,
+    tool,
+    user,
+)
 from support.rig import Rig, assert_same, contents, edited, wire_bytes
 from support.stage import Stage
-from support.texts import Call, prose
+from support.texts import WRITERS, Call, prose
 
 CHAIN = {"openinference.span.kind": "CHAIN", "session.id": "s"}
 NOTE = re.compile(r"\[freshspan: \d+ k?B omitted\]")
@@ -169,6 +179,16 @@ def test_calls_that_never_continue_stop_growing_and_a_long_conversation_is_still
     for turn in range(1, 12):
         span = rig.call(talk(turn), session="s")
     assert span.attributes["freshspan.omitted"] > 15
+    rig.assert_restores()
+
+
+def test_tiny_chats_come_to_go_as_they_came():
+    rig = Rig()
+    for session in range(600):
+        for turn in (1, 2, 3):
+            rig.call(dialogue(turn), session=f"s{session}")
+    assert all(map(ours, rig.spans[:600]))
+    assert sum(bool(ours(span)) for span in rig.spans[-600:]) < 60
     rig.assert_restores()
 
 
@@ -350,6 +370,37 @@ def test_a_flat_list_with_holes_in_its_indices_gives_nothing():
     """Phoenix closes such holes, so another text would stand under the name."""
     rig = Rig(window="delta")
     assert not ours(rig.emit(CHAIN | {"docs.1.content": prose(1), "docs.2.content": prose(2)}))
+
+
+def test_the_first_item_of_such_a_list_keeps_its_name_and_so_gives():
+    rig, value = Rig(window="delta"), prose(1)
+    rig.emit(CHAIN | {"docs.0.content": value, "docs.2.content": prose(2)})
+    assert NOTE.fullmatch(node(rig, value).attributes["input.value"])
+    rig.assert_restores()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *('{"a":@,"b":1}', '{"a": @, "b": 1}', '{"a": @,"b" : 1} ', '{\n "a": @\n}', '{"é": @, "": 1}'),
+        *('{"100%": @, "%b": "%s"}', '{"\\u0061": @, "\\"": 1}'),
+    ],
+)
+def test_an_object_that_loses_a_text_keeps_its_names_and_spacing(form):
+    rig, text = Rig(), prose(1)
+    node(rig, [text])
+    stored = node(rig, form.replace("@", json.dumps(text))).attributes["input.value"]
+    assert NOTE.sub("", stored) == form.replace("@", '""')
+    rig.assert_restores()
+
+
+def test_a_long_string_that_returns_is_left_out_in_each_way_of_writing_it():
+    rig, text = Rig(resend=False), f"é/ {prose(1, 3000)}"
+    for number, write in enumerate(WRITERS * 2):
+        stored = node(rig, write({"text": text, "number": number})).attributes["input.value"]
+        # Writer 5 mixes escapes as no library does, so that its string matches only itself.
+        assert bool(NOTE.search(stored)) == (number not in (0, 5)), number
+    rig.assert_restores()
 
 
 @pytest.mark.parametrize(

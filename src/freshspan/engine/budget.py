@@ -7,6 +7,8 @@ from freshspan.spans.sizes import span_size
 _SHARE, _FIRST_CREDIT = 0.01, 2_000
 #: Only recent traffic counts, so credit and debt both have a limit. The debt is that of about 1,000 calls.
 _MAX_CREDIT, _MAX_DEBT = 100_000, 250_000
+#: Without credit, a span also pays for the time that it takes. Tiny chats about break even in bytes.
+_WORK_BYTES = 150
 
 # What goes as it came: in debt, and in a hurry.
 _TINY_BYTES, _SMALL_BYTES, _FEW_ATTRIBUTES = 4096, 8192, 64
@@ -46,4 +48,5 @@ class Budget:
     def note(self, saved: int, size: int) -> None:
         """A span was drafted to this size. What it saved may be negative."""
         self._in_vain = self._in_vain + 1 if 3 * saved < size else 0
-        self._credit = max(min(self._credit + saved + _SHARE * size, _MAX_CREDIT), -1.1 * _MAX_DEBT)
+        gain = saved + _SHARE * size - (_WORK_BYTES if self._credit < 0 else 0)
+        self._credit = max(min(self._credit + gain, _MAX_CREDIT), -1.1 * _MAX_DEBT)

@@ -24,8 +24,8 @@ from freshspan.spans.sizes import span_size
 #: For each list of a call, ascending positions.
 Selection = Sequence[Sequence[int]]
 
-#: About what freshspan's attributes add to a call, besides the layout.
-_OWN_BYTES = 200
+#: About what freshspan's attributes add to a call, besides the layout, and what its hints add.
+_OWN_BYTES, _HINT_BYTES = 190, 100
 _LABELLED = Address(flat.CODEC, hint.LABELLED_LIST)
 
 
@@ -84,7 +84,7 @@ class AdmittedCall(Admitted, kw_only=True):
                 events, saved = changed_events(events, removal.changes), saved + removal.saved
                 removal.describe(described, len(events))
         if omitted and self.place.kind is Kind.CALL:
-            described.hint = hint.add(attributes, omitted)
+            described.hint, saved = hint.add(attributes, omitted), saved - _HINT_BYTES
         attributes[FRESHNESS], attributes[OMITTED] = freshness, omitted
         if is_restorable:
             attributes |= self.bookkeeping(described)

@@ -1,4 +1,4 @@
-"""What a report holds. These names are the members of `freshspan report --json`: see docs/report.md."""
+"""What a report holds. These names are the members of `freshspan report --json`, so keep them stable."""
 
 from dataclasses import dataclass, field
 from typing import Literal
