@@ -7,7 +7,7 @@ from statistics import median
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 
 from benchmarks import generated, page
 from benchmarks.data import Data
@@ -18,6 +18,7 @@ from freshspan import FreshnessSpanProcessor, instrument, uninstrument
 from freshspan.demo.comparison import complete_provider
 
 _WAYS = _STOCK, _PROCESSOR, _INSTRUMENT = "Stock µs", "Processor", "`instrument()`"
+_UNBATCHED = "The same, Simple processor"
 _ROUNDS = 15
 #: Few enough spans between flushes that the batch processor's own thread stays asleep.
 _SPANS = 450
@@ -31,23 +32,25 @@ def run(_: Data) -> page.Sections:
     *_, last_call = long_chat.calls()
     cases = {
         "Application: HTTP span": partial(_start_and_end, _REQUEST),
+        _UNBATCHED: partial(_start_and_end, _REQUEST),
         "Application: call with 500 messages": partial(_start_and_end, long_chat.attributes(last_call)),
         "Export thread: first tiny three-call chats": partial(_export_tiny_chats, 1),
         "The same, after 1,350 such calls": partial(_export_tiny_chats, 4),
     }
     rows = []
     for name, case in cases.items():
-        rounds = [[_microseconds(case, way) for way in _WAYS] for _ in range(_ROUNDS)]
+        stock_processor = SimpleSpanProcessor if name == _UNBATCHED else BatchSpanProcessor
+        rounds = [[_microseconds(case, way, stock_processor) for way in _WAYS] for _ in range(_ROUNDS)]
         stock, *ours = map(median, zip(*rounds, strict=True))
         rows.append([name, f"{stock:.0f}", *(page.times(each / stock) for each in ours)])
     return {"overhead": page.table(["Cost per span", *_WAYS], rows)}
 
 
-def _microseconds(case: Callable[[TracerProvider], float], way: str) -> float:
+def _microseconds(case: Callable[[TracerProvider], float], way: str, stock_processor: type) -> float:
     provider = complete_provider("benchmark")
     with receiving() as (url, _):
-        processor = FreshnessSpanProcessor if way == _PROCESSOR else BatchSpanProcessor
-        provider.add_span_processor(processor(OTLPSpanExporter(url)))
+        processor = stock_processor(OTLPSpanExporter(url))
+        provider.add_span_processor(FreshnessSpanProcessor(processor) if way == _PROCESSOR else processor)
         if way == _INSTRUMENT:
             instrument(provider)
         # The first request opens the connection.

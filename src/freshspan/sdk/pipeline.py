@@ -50,9 +50,9 @@ class Pipeline:
         if self._pid != os.getpid():
             self.forget()
         try:
-            views = list(map(view, spans))
+            views, backlog = list(map(view, spans)), private.Backlog()
             notes = self.tracker.take_notes(views)
-            batch = self.engine.batch(views, notes.lineages, hurry=self._hurry(len(spans)))
+            batch = self.engine.batch(views, notes.lineages, hurry=self._hurry(len(spans), backlog))
         except Exception as error:
             self.engine.problems.unexpected("a batch was exported unchanged", error)
             return self.exporter.export(spans)
@@ -65,14 +65,13 @@ class Pipeline:
             )
             return child_of(call, span, may_be_masked=call.span_id in notes.rewritten)
 
-        is_delivered = self.sender.send(batch, for_exporter)
+        is_delivered = self.sender.send(batch, for_exporter, backlog)
         for agent in notes.finished_agents:
             self.engine.release(agent)
         return SpanExportResult.SUCCESS if is_delivered else SpanExportResult.FAILURE
 
-    def _hurry(self, count: int) -> Callable[[], bool]:
+    def _hurry(self, count: int, backlog: private.Backlog) -> Callable[[], bool]:
         """Asked for each span, since a burst can fill the queue while one batch is bounded."""
-        backlog = private.Backlog()
         # Bounding again as soon as the queue dips would keep it a quarter full, with less room for a spike.
         is_burst = count >= backlog.batch_size and self._clock() - self._backed_up_at < _BURST_SECONDS
 

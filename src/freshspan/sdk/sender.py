@@ -28,12 +28,17 @@ _EXPORTERS_MAX_BYTES, _RETRIES_SECONDS = 64_000_000, 5
 class _Delivery:
     """One batch on its way."""
 
-    def __init__(self, batch: Batch, search: Search, convert: Convert) -> None:
+    def __init__(self, batch: Batch, search: Search, convert: Convert, backlog: private.Backlog) -> None:
         self.batch, self.search, self.convert = batch, search, convert
-        self.backlog, self.failed = private.Backlog(), False
-        #: Set when a request is delivered or the batch is over, and cleared after a slow failure.
-        self.answered = threading.Event()
+        self.backlog, self.failed = backlog, False
+        #: Set when a request is delivered or the batch is over, and cleared after a slow failure. It is made
+        #: only then, since a Simple processor has a delivery for every span.
+        self.answered: threading.Event | None = None
         self.thread: threading.Thread | None = None
+
+    def note_answer(self) -> None:
+        if self.answered:
+            self.answered.set()
 
 
 class Sender:
@@ -45,16 +50,18 @@ class Sender:
         #: The last batch that was left to go on in the background.
         self._background: _Delivery | None = None
 
-    def send(self, batch: Batch, convert: Convert) -> bool:
+    def send(self, batch: Batch, convert: Convert, backlog: private.Backlog) -> bool:
         """Whether all of the batch was delivered."""
         self.wait()
-        delivery = _Delivery(batch, self._limit.search(self._max_bytes), convert)
+        delivery = _Delivery(batch, self._limit.search(self._max_bytes), convert, backlog)
         self._run(delivery)
         return not delivery.failed
 
     def wait(self) -> None:
         """Wait for a batch in the background, unless its backend has still not answered."""
-        while (delivery := self._background) and delivery.thread and delivery.answered.is_set():
+        while (delivery := self._background) and delivery.thread and delivery.answered:
+            if not delivery.answered.is_set():
+                return
             self._background = None
             delivery.thread.join()
 
@@ -74,7 +81,7 @@ class Sender:
                 "the backend seems to refuse large requests, so their spans go again in smaller ones; "
                 "set max_request_bytes to its limit to avoid that"
             )
-        delivery.answered.set()
+        delivery.note_answer()
 
     def _send_next(self, delivery: _Delivery) -> tuple[bool, float]:
         """Whether the request was delivered, and the seconds that it took."""
@@ -91,7 +98,7 @@ class Sender:
         if is_delivered:
             batch.delivered()
             search.delivered(request.size)
-            delivery.answered.set()
+            delivery.note_answer()
         elif search.should_retry(request.size, seconds, may_be_chance=may_be_chance) or search.is_over:
             batch.try_again()
         else:
@@ -104,7 +111,8 @@ class Sender:
 
         A request cannot be cut short, so another thread sends it, and this one waits only if it is answered.
         """
-        delivery.answered.clear()
+        delivery.answered = answered = delivery.answered or threading.Event()
+        answered.clear()
         # The context holds the SDK's flag that keeps the exporter's own requests from being traced.
         run = contextvars.copy_context().run
         thread = threading.Thread(target=run, args=(self._run, delivery), name="freshspan-retry", daemon=True)
@@ -116,7 +124,7 @@ class Sender:
             return
         delivery.thread = thread
         grace = max(seconds_lost * _GRACE_SHARE, self._round_trip * 1.25, _MIN_GRACE_SECONDS)
-        if delivery.answered.wait(min(grace, _MAX_GRACE_SECONDS)):
+        if answered.wait(min(grace, _MAX_GRACE_SECONDS)):
             thread.join()
         else:
             self._background, delivery.failed = delivery, True

@@ -98,8 +98,9 @@ class Tracker:
 
     def take_notes(self, spans: Sequence[Span]) -> Notes:
         notes = Notes()
-        with suppress(IndexError):
-            while self._lost_agents:
+        while self._lost_agents:
+            # Another thread may take the last one first.
+            with suppress(IndexError):
                 notes.finished_agents.add(self._lost_agents.popleft())
         for span in spans:
             note = self._take_note(span)
