@@ -24,7 +24,7 @@ from freshspan.layout.lists import SpanList
 from freshspan.layout.outline import Outline
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
-_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES, _OWED_BYTES = 1400, 1500, 140, 150, 100
+_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES, _OWED_BYTES = 1400, 1600, 140, 160, 100
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +33,8 @@ class Numbering:
 
     #: The list as the latest call had it.
     latest: Outline
+    #: The keys and numbers of the last list entered. Most lists begin with that one.
+    entered: tuple[list[int], list[int]] = ([], [])
     numbers: dict[int, int] = field(default_factory=dict)
     owed: set[int] = field(default_factory=set)
     #: Not `len(numbers)`: a finalizer or a signal handler can end a span in the middle of `enter`.
@@ -44,16 +46,21 @@ class Numbering:
 
     def enter(self, outline: Outline) -> list[int]:
         """The number of each item. New ones get the next numbers, and are owed."""
-        numbers = list(map(self.numbers.get, outline.keys))
+        keys, numbers = self.entered
+        if outline.keys[: len(keys)] != keys:
+            keys, numbers = [], []
+        rest = outline.keys[len(keys) :]
+        found = list(map(self.numbers.get, rest))
         position = -1
-        for _ in range(numbers.count(None)):
-            position = numbers.index(None, position + 1)
-            number = numbers[position] = self.given
+        for _ in range(found.count(None)):
+            position = found.index(None, position + 1)
+            number = found[position] = self.given
             self.given += 1
             self.owed.add(number)
-            self.numbers[outline.keys[position]] = number
-        self.latest = outline
-        return cast(list[int], numbers)
+            self.numbers[rest[position]] = number
+        numbers = numbers + cast(list[int], found)
+        self.latest, self.entered = outline, (outline.keys, numbers)
+        return numbers
 
     def due(self) -> set[int]:
         return self.owed | self.again if self.again else self.owed
