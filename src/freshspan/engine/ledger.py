@@ -24,7 +24,7 @@ from freshspan.layout.lists import SpanList
 from freshspan.layout.outline import Outline
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
-_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES, _OWED_BYTES = 1400, 1600, 140, 160, 100
+_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES, _OWED_BYTES = 1500, 1600, 150, 175, 110
 
 
 @dataclass(slots=True, eq=False)
