@@ -27,11 +27,8 @@ class Text(Struct):
     #: None if the text is gone, or no longer fits its shape.
     template: Template | None
     matcher: Matcher
-
-    @property
-    def family(self) -> str:
-        """Its attribute's name without indices."""
-        return _INDEX.sub("", self.layout.attribute)
+    #: Its attribute's name without indices.
+    family: str
 
 
 class Lists(Struct):
@@ -55,7 +52,9 @@ class Opened:
         numbers, at = unpack_numbers(self.layout.pieces), 0
         for entry in self.layout.texts:
             shape = shapes.read(entry.shape)
-            text = Text(entry, None, Matcher(numbers[at : at + shape.numbers]))
+            text = Text(
+                entry, None, Matcher(numbers[at : at + shape.numbers]), _INDEX.sub("", entry.attribute)
+            )
             at += shape.numbers
             with suppress(ValueError):
                 text.template = text.matcher.match(self._stored(entry), shape)

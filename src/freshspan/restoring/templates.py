@@ -67,22 +67,28 @@ class Matcher:
         if sum(child.repeat for child in shape.children if child.sign != DROPPED) != len(split.children):
             raise ValueError("the count of items has changed")
         holes, at = self._holes, 0
-        #: For each child, the dropped items before it and then the child itself.
-        children: list[Template] = [[] for _ in split.children]
+        #: For each child that is not simply kept: the dropped items before it, and then the child itself.
+        changed: dict[int, Template] = {}
         for child in shape.children:
-            if child.sign == DROPPED and at < len(children):
-                hole = self._hole(child.repeat, b"", shape.separator, is_silent=True, in_string=in_string)
-                children[at].append(hole)
-                continue
-            for _ in range(child.repeat):
-                if at == len(children):
+            if child.sign == DROPPED:
+                if at == len(split.children):
                     raise ValueError("the last item is never dropped")
-                children[at] += self.match(bytes(split.children[at]), child, in_string)
-                at += 1
+                hole = self._hole(child.repeat, b"", shape.separator, is_silent=True, in_string=in_string)
+                changed.setdefault(at, []).append(hole)
+                continue
+            if child.sign != KEPT or child.is_given or at in changed:
+                for each in range(at, at + child.repeat):
+                    matched = self.match(bytes(split.children[each]), child, in_string)
+                    changed[each] = changed.get(each, []) + matched
+            at += child.repeat
         if self._holes == holes:
             return [text]
         first, *gaps = split.gaps_in(text)
-        return [first, *(part for child, gap in zip(children, gaps, strict=True) for part in (*child, gap))]
+        template: Template = [first]
+        for at, gap in enumerate(gaps):
+            template += changed.get(at) or [bytes(split.children[at])]
+            template.append(gap)
+        return template
 
     def _lines(self, text: bytes, shape: Shape) -> Template:
         lines, at = splitting.split_lines(text), 0

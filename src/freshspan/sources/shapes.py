@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from freshspan.layout import Layout, LayoutError, ListLayout, layout_of
@@ -20,6 +21,7 @@ def in_order(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {key: attributes[key] for key in sorted(attributes, key=_sortable)}
 
 
+@lru_cache(maxsize=4096)
 def _sortable(key: str) -> str:
     return _INDEX.sub(lambda index: index[0].zfill(9), key)
 
@@ -51,7 +53,9 @@ def parse_again(attributes: dict[str, Any], names: Iterable[str]) -> None:
 
 def flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """A value as Phoenix returns it: mappings, and sequences of them, become dotted keys."""
-    if isinstance(value, Mapping):
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, Mapping):
         for name, inner in value.items():
             yield from flatten(f"{key}.{name}", inner)
     elif isinstance(value, list | tuple):
