@@ -13,7 +13,7 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], N
     if not sys.stderr.isatty():
         yield lambda done: None
         return
-    # Imported here, since it takes longer than a command takes on a small file.
+    # Imported here, so that a command that has no use for it starts sooner.
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 

@@ -1,7 +1,6 @@
 """Draft a span that has a history: cut its lists to their windows, and then leave out its repeats."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from freshspan import layout
 from freshspan.conventions.kinds import Kind
@@ -18,7 +17,7 @@ from freshspan.layout import Address, Layout, ListLayout, hint
 from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, LAYOUT, LEDGER, OMITTED, POOL, STALE
 from freshspan.layout.lists import SpanBuilder, SplitSpan, flat, in_event, json_text
 from freshspan.layout.runs import pack_numbers, pack_presence
-from freshspan.spans import changed_events
+from freshspan.spans import changed_content
 from freshspan.spans.sizes import span_size
 
 #: For each list of a call, ascending positions.
@@ -80,8 +79,8 @@ class AdmittedCall(Admitted, kw_only=True):
             is_catch_up = any(not each.again.isdisjoint(due) for each, due in carried.numbers.items())
             if removal := remove_repeats(candidates, self.tally(in_request), setting, is_catch_up):
                 carried.pieces[self.pool] = removal.tally.given
-                attributes |= removal.changes.get(-1, {})
-                events, saved = changed_events(events, removal.changes), saved + removal.saved
+                attributes, events = changed_content(attributes, events, removal.changes)
+                saved += removal.saved
                 removal.describe(described, len(events))
         if omitted and self.place.kind is Kind.CALL:
             described.hint, saved = hint.add(attributes, omitted), saved - _HINT_BYTES
@@ -91,7 +90,7 @@ class AdmittedCall(Admitted, kw_only=True):
         span = self.span.with_content(attributes, events)
         return Draft(span, span_size(span), carried, saved - _OWN_BYTES - len(attributes.get(LAYOUT, "")))
 
-    def bookkeeping(self, described: Layout) -> dict[str, Any]:
+    def bookkeeping(self, described: Layout) -> dict[str, str | int]:
         ledger, pool = self.admission.ledger.id, self.pool.id
         return {
             LEDGER: ledger,

@@ -72,7 +72,7 @@ def candidates_of(
 ) -> list[Candidate]:
     """The texts to cut. Those that others may rely on come first.
 
-    The flat lists that begin with one of `dense` are known to have no holes.
+    `dense` holds the prefix of a flat list that is known to have no holes, if there is one.
     """
     found = []
     for at, pairs in long.items():

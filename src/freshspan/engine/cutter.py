@@ -25,7 +25,8 @@ _LINE_BYTES = 200
 #: A shorter literal is quicker to decode again than to remember.
 _REMEMBERED_BYTES = 1024
 _QUOTES, _BRACE = b"\"'", ord("{")
-_STAY, _GO, _GO_IF_SHOWN, _GO_IF_OLD = Texts
+# Before Python 3.12, looking up a member of an enum is slow.
+_STAY, _GO, _GO_IF_SHOWN, _GO_IF_OLD = Texts.STAY, Texts.GO, Texts.GO_IF_SHOWN, Texts.GO_IF_OLD
 
 #: A value as it is to be stored, and its shape. One that did not change is the same object.
 Cut = tuple[bytes, str]
@@ -154,7 +155,7 @@ class Cutter:
         if depth >= MAX_DEPTH:
             return text, KEPT
         least, children, changed = self._min_bytes, split.children, None
-        shape, done, long = way, 0, 0
+        signs, long = None, 0
         for at, child in enumerate(children):
             if len(child) < least:
                 continue
@@ -170,16 +171,17 @@ class Cutter:
                 else:
                     cut, sign = self._inside(child, inner, depth)
             if sign != KEPT:
-                shape, done = f"{shape}{shapes.kept(at - done)}{sign}", at + 1
+                signs = signs or [KEPT] * len(children)
+                signs[at] = sign
             if cut is not child:
                 changed = changed or children.copy()
                 changed[at] = cut
-        if not done:
+        if not signs:
             return text, KEPT
         if changed:
             self._tally.growths += long > 1 and not is_array
             text = split.joined(text, changed)
-        return text, f"{shape}{shapes.kept(len(children) - done)}{END}"
+        return text, shapes.write(way, signs)
 
     # Arrays
 

@@ -1,7 +1,5 @@
 """Draft a span for one request: leave out its repeats, and add its layout."""
 
-from typing import Any
-
 from msgspec import Struct
 
 from freshspan import layout
@@ -18,11 +16,8 @@ from freshspan.engine.repeats import remove_repeats
 from freshspan.engine.tally import Tally
 from freshspan.layout import Layout, hint
 from freshspan.layout.attributes import LAYOUT, POOL
-from freshspan.spans import Span, changed_events
-from freshspan.spans.sizes import span_size
-
-#: About what freshspan's attributes add to a span that is no call, besides the layout.
-_OWN_BYTES = 62
+from freshspan.spans import Span, changed_content
+from freshspan.spans.sizes import attributes_size, span_size
 
 
 class Draft(Struct):
@@ -63,16 +58,16 @@ class Admitted(Struct):
         """The span for a request that already carries `in_request`."""
         span, setting = self.span, self.setting(None)
         candidates = candidates_of(self.long_texts, span.attributes, span.events, setting, {}, ())
-        removal = remove_repeats(candidates, self.tally(in_request), setting, False) if candidates else None
+        removal = remove_repeats(candidates, self.tally(in_request), setting, False)
         if not removal or not (removal.saved or removal.tally.has_seen_before or budget.may_grow):
             return Draft.of(span)
         added = self.bookkeeping(removal.describe(Layout(hint.ABSENT, False, []), len(span.events)))
-        attributes = {**span.attributes, **removal.changes.get(-1, {}), **added}
-        span = span.with_content(attributes, changed_events(span.events, removal.changes))
+        attributes, events = changed_content(span.attributes, span.events, removal.changes)
+        span = span.with_content(attributes | added, events)
         carried = Carried(pieces={self.pool: removal.tally.given})
-        return Draft(span, span_size(span), carried, removal.saved - _OWN_BYTES - len(added[LAYOUT]))
+        return Draft(span, span_size(span), carried, removal.saved - attributes_size(added))
 
-    def bookkeeping(self, described: Layout) -> dict[str, Any]:
+    def bookkeeping(self, described: Layout) -> dict[str, str | int]:
         return {POOL: self.pool.id, LAYOUT: layout.encode(described, "", self.pool.id)}
 
     def setting(self, freshness: str | None) -> Setting:

@@ -41,7 +41,7 @@ def remove_repeats(
 
     The messages of a catch-up are there to mend a loss, and so must rely on no earlier request.
     """
-    if sum([len(each[-1]) for each in candidates]) > MAX_TEXT_BYTES:
+    if not candidates or sum([len(each[-1]) for each in candidates]) > MAX_TEXT_BYTES:
         return None
     for _ in range(_MAX_TRIES):
         try:

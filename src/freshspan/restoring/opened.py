@@ -14,7 +14,7 @@ from freshspan.layout.pieces import notes, shapes
 from freshspan.layout.runs import unpack_numbers
 from freshspan.restoring.pieces import PieceIndex, TooLarge
 from freshspan.restoring.templates import Matcher, Template, is_whole
-from freshspan.spans import Changes, Event, Span, changed_events
+from freshspan.spans import Changes, Event, Span, changed_content
 
 MAX_COUNT = 2**53
 _INDEX = re.compile(r"\.[0-9]+(?=\.)")
@@ -82,12 +82,8 @@ class Opened:
                 changes.setdefault(text.layout.event, {})[text.layout.attribute] = filled.decode()
                 lacking += pieces.lacking
                 incomplete += [text] if pieces.lacking else []
-        attributes = {**self.span.attributes, **changes.get(-1, {})}
-        return (
-            self.span.with_content(attributes, changed_events(self.span.events, changes)),
-            incomplete,
-            lacking,
-        )
+        content = changed_content(self.span.attributes, self.span.events, changes)
+        return self.span.with_content(*content), incomplete, lacking
 
     def texts_with_holes(self) -> list[Text]:
         return [text for text in self.texts if text.template is None or not is_whole(text.template)]

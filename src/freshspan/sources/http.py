@@ -74,7 +74,7 @@ class Api:
     def _exchange(
         self, method: str, path: str, query: Mapping[str, Any], options: Mapping[str, Any]
     ) -> "Response":
-        # Imported here, since it takes longer than a command takes on a small file.
+        # Imported here, so that a command that has no use for it starts sooner.
         import requests
         from requests.adapters import HTTPAdapter
         from urllib3 import Retry

@@ -55,10 +55,11 @@ class Span(Struct):
         return replace(self, attributes=attributes, events=events)
 
 
-def changed_events(events: Sequence[Event], changes: Changes) -> Sequence[Event]:
-    if not events:
-        return events
-    changed = list(events)
-    for at in changes.keys() - {-1}:
-        changed[at] = replace(events[at], attributes={**events[at].attributes, **changes[at]})
-    return changed
+def changed_content(
+    attributes: Mapping[str, Any], events: Sequence[Event], changes: Changes
+) -> tuple[dict[str, Any], Sequence[Event]]:
+    if events:
+        events = list(events)
+        for at in changes.keys() - {-1}:
+            events[at] = replace(events[at], attributes={**events[at].attributes, **changes[at]})
+    return {**attributes, **changes.get(-1, {})}, events

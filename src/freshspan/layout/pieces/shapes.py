@@ -51,11 +51,6 @@ def write(opener: str, children: Iterable[str]) -> str:
     return f"{shape}{latest}{END}" if count == 1 else f"{shape}{count}{latest}{END}"
 
 
-def kept(count: int) -> str:
-    """So many siblings in a row that are stored as they came."""
-    return KEPT * count if count < 2 else f"{count}{KEPT}"
-
-
 def lines(count: int) -> str:
     return f"{GROUP}{count}{KEPT}{END}"
 

@@ -160,7 +160,7 @@ def count_lines(text: bytes) -> int:
     ends = len(text) - len(text.replace(b"\n", b""))
     if b"\\" in text:
         ends += text.count(b"\\n")
-    return ends if text.endswith((b"\n", b"\\n")) else ends + 1
+    return ends if line_end(text) else ends + 1
 
 
 def line_end(line: bytes) -> bytes:
