@@ -14,7 +14,6 @@ from freshspan.conventions import texts
 from freshspan.engine.cutter import MIN_BYTES, min_bytes
 from freshspan.engine.protection import ListPlace, Rule, Setting, rule_for
 from freshspan.spans import Event
-from freshspan.spans.sizes import utf8
 
 _INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
 
@@ -58,7 +57,7 @@ def _long_texts(attributes: Mapping[str, Any], least: int) -> list[tuple[str, st
     return [
         (key, value)
         for key, value in attributes.items()
-        if type(value) is str and len(value) >= fewest and (len(value) >= least or not value.isascii())
+        if isinstance(value, str) and len(value) >= fewest and (len(value) >= least or not value.isascii())
     ]
 
 
@@ -86,8 +85,8 @@ def candidates_of(
                 if not sparse.isdisjoint(treatment.later_in):
                     continue
             try:
-                if len(text := utf8(value)) >= treatment.min_bytes:
-                    found.append((treatment.level, treatment, at, key, bytes(text)))
+                if len(text := value.encode()) >= treatment.min_bytes:
+                    found.append((treatment.level, treatment, at, key, text))
             except UnicodeEncodeError:
                 # The OTLP encoder drops such an attribute.
                 continue

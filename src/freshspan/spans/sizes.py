@@ -6,17 +6,12 @@ A test holds these figures to the encoder's.
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Raw
-
 from freshspan.spans import Event, Span
 
 # Fields of a fixed size, each with its tag.
 _TRACE_ID, _SPAN_ID, _FIXED64, _KIND, _FLAGS, _STATUS_CODE = 18, 10, 9, 2, 6, 2
 #: protobuf refuses messages nested 100 deep, and each level of a value takes up to three.
 MAX_VALUE_DEPTH = 30
-
-#: A view of a text as UTF-8. Python keeps that with the string, where the OTLP encoder then finds it.
-utf8 = Raw
 
 
 def span_size(span: Span) -> int:
@@ -67,10 +62,7 @@ def attribute_size(key: str, value: Any) -> int:
 
 
 def utf8_size(text: str) -> int:
-    try:
-        return len(utf8(text))
-    except UnicodeEncodeError:
-        return len(text.encode(errors="surrogatepass"))
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
 def text_size(text: str | None) -> int:

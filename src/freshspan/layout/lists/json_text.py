@@ -20,7 +20,6 @@ from freshspan.layout.lists.base import Recall, SpanList
 from freshspan.layout.lists.json_lists import JsonArray, JsonSingle
 from freshspan.layout.lists.paths import Node, Path
 from freshspan.layout.outline import OutlineBuilder, PrefixHasher
-from freshspan.spans.sizes import utf8
 
 CODEC, SINGLE_CODEC = "json", "json-one"
 
@@ -181,7 +180,7 @@ class TextHasher(PrefixHasher):
 def characters_of(text: str) -> memoryview:
     """The text in units of one character each, which takes a third of the time of UTF-8."""
     if text.isascii():
-        return memoryview(utf8(text))
+        return memoryview(text.encode())
     if len(wide := array(_WIDE, text)) == len(text):
         return memoryview(wide)
     # Before Python 3.13, an array on Windows needs two units for some characters.
