@@ -9,7 +9,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from freshspan import restore
 from freshspan.cli import main
 from freshspan.layout.attributes import BOOKKEEPING
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from support.chat import dialogue
 from support.replay import CAPTURES
 from support.rig import Rig, edited

@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.trace import Link, SpanContext
 
 from freshspan.conventions.kinds import SESSION_KEYS
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from support.chat import dialogue, llm_attributes
 from support.receivers import http_receiver
 from support.restoring import STACKS, captured, id_of, in_file, run

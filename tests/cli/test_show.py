@@ -4,7 +4,7 @@ import pytest
 
 from freshspan import layout, restore
 from freshspan.layout import Layout, ListLayout
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from support.chat import assistant, calls, dialogue, result, system, tool, user
 from support.replay import CAPTURES
 from support.restoring import STACKS, captured, exchange, id_of, in_file, model_calls, run

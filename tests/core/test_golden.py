@@ -6,7 +6,7 @@ import pytest
 
 import freshspan
 from freshspan import layout
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from support.rig import contents
 
 BOUNDED = sorted((Path(__file__).parents[1] / "golden").glob("*/*.bounded.jsonl"))

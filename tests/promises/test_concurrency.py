@@ -14,7 +14,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 import freshspan
-from freshspan.engine.ledger import Numbering
+from freshspan.engine.history.ledger import Numbering
 from freshspan.layout.outline import Outline
 from support.chat import dialogue, llm_attributes
 from support.rig import Rig, Sink, assert_same

@@ -144,7 +144,7 @@ def test_a_fault_of_ours_costs_no_span_and_logs_no_content(broken, monkeypatch, 
 @pytest.mark.swallows_a_fault
 def test_a_fault_in_noting_a_mark_does_not_reach_the_application(monkeypatch):
     rig = Rig()
-    monkeypatch.setattr("freshspan.engine.places.Places.mark_span", lambda *_: 1 / 0)
+    monkeypatch.setattr("freshspan.engine.owners.places.Places.mark_span", lambda *_: 1 / 0)
     with rig.span() as span:
         span.add_event("compaction")
         freshspan.mark_compaction()

@@ -8,7 +8,7 @@ from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 import freshspan
-from freshspan.engine.calls import AdmittedCall
+from freshspan.engine.history.calls import AdmittedCall
 from support.chat import assistant, dialogue, flat_messages, llm_attributes, raw_messages, system, tool, user
 from support.machine import FORMS
 from support.receivers import grpc_receiver

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from freshspan.engine.request_limit import MIN_BYTES, RequestLimit
+from freshspan.engine.requests.request_limit import MIN_BYTES, RequestLimit
 
 MB = 1_000_000
 

@@ -10,7 +10,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 import freshspan
-from freshspan.engine.marks import MarkTable
+from freshspan.engine.owners.marks import MarkTable
 from freshspan.sdk import scopes
 from support.chat import dialogue, llm_attributes, tool
 from support.stage import AGENT, Stage

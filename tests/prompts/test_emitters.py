@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from freshspan.prompts import Media, Reasoning, Text, ToolCall, ToolResult, read_message, read_prompt
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from support.chat import assistant, result, system, tool, user
 from support.ordering import assert_openai_accepts
 from support.replay import CAPTURES as OLDER_CAPTURES

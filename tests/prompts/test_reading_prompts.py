@@ -7,13 +7,13 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from freshspan.prompts import Media, Other, Reasoning, Text, ToolCall, ToolResult, read_message, read_prompt
-from freshspan.prompts.atif import atif_document
 from freshspan.prompts.catalog import Catalog
 from freshspan.prompts.chat import chat_record
-from freshspan.prompts.dialogue import dialogue
-from freshspan.prompts.display import header, whole_prompt
-from freshspan.prompts.folding import fold
-from freshspan.prompts.request import request_json
+from freshspan.prompts.joining.dialogue import dialogue
+from freshspan.prompts.writing.atif import atif_document
+from freshspan.prompts.writing.display import header, whole_prompt
+from freshspan.prompts.writing.folding import fold
+from freshspan.prompts.writing.request import request_json
 from support.chat import assistant, flat, system, user
 from support.restoring import STACKS, captured, model_calls
 

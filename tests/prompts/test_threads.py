@@ -9,8 +9,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import use_span
 
-from freshspan.prompts import histories
 from freshspan.prompts.catalog import Catalog
+from freshspan.prompts.reading import histories
 from support.chat import assistant, dialogue, system, user
 from support.restoring import exchange, id_of, in_file, restored, run
 from support.rig import Rig

@@ -10,7 +10,7 @@ import freshspan
 from freshspan.sdk import private
 from freshspan.sdk.spans import view
 from freshspan.sources import SourceError
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from freshspan.spans.sizes import span_size
 from support.chat import dialogue, llm_attributes, user
 from support.replay import CAPTURES, replay

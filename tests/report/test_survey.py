@@ -5,7 +5,7 @@ import pytest
 
 from freshspan.report import survey
 from freshspan.report.text import report_lines
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from support.chat import calls, dialogue, llm_attributes, result, system, user
 from support.replay import CAPTURES
 from support.rig import Rig, wire_bytes

@@ -1,6 +1,6 @@
 import pytest
 
-from freshspan.sources.files import read_spans
+from freshspan.sources.files.reading import read_spans
 from support.chat import assistant, calls, dialogue, llm_attributes, result, system, tool, user
 from support.ordering import answers, text, uses
 from support.replay import CAPTURES

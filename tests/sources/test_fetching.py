@@ -15,7 +15,7 @@ from opentelemetry.trace import set_span_in_context
 
 from freshspan import restore
 from freshspan.sources import Jaeger, Phoenix, SourceError
-from freshspan.sources.formats import read_stream
+from freshspan.sources.files.formats import read_stream
 from freshspan.sources.sdk_spans import readable
 from support import otlp
 from support.chat import dialogue, llm_attributes

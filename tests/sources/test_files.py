@@ -11,8 +11,9 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from freshspan import restore
-from freshspan.sources import SourceError, json_stream, read_spans, write_spans
-from freshspan.sources.formats import read_stream
+from freshspan.sources import SourceError, read_spans, write_spans
+from freshspan.sources.files import json_stream
+from freshspan.sources.files.formats import read_stream
 from freshspan.sources.sdk_spans import readable
 from support import otlp
 from support.chat import dialogue

@@ -17,8 +17,9 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode,
 from freshspan import restore
 from freshspan.otlp.json_messages import to_json
 from freshspan.otlp.spans import request_of
-from freshspan.sources import SourceError, json_stream
-from freshspan.sources.formats import read_stream, zstd
+from freshspan.sources import SourceError
+from freshspan.sources.files import json_stream
+from freshspan.sources.files.formats import read_stream, zstd
 from freshspan.sources.sdk_spans import readable
 from support.chat import dialogue, raw_messages
 from support.rig import Rig

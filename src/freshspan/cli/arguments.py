@@ -11,8 +11,8 @@ from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import safe
 from freshspan.sources import Jaeger, Phoenix, SourceError
 from freshspan.sources.http import variable
-from freshspan.sources.jaeger_search import DEFAULT_LOOKBACK_DAYS
-from freshspan.sources.phoenix import ADDRESS_VARIABLES
+from freshspan.sources.jaeger.search import DEFAULT_LOOKBACK_DAYS
+from freshspan.sources.phoenix.server import ADDRESS_VARIABLES
 from freshspan.sources.selection import Selection
 from freshspan.sources.server import DEFAULT_TIMEOUT, Server
 

@@ -11,14 +11,14 @@ from typing import IO, NamedTuple
 import click
 
 from freshspan.cli.output import STANDARD_OUTPUT, name_of, open_output, safe
-from freshspan.prompts.atif import EXTENSIONS, atif_document
-from freshspan.prompts.calls import Call
 from freshspan.prompts.chat import chat_line, has_reply
-from freshspan.prompts.folding import fold
+from freshspan.prompts.joining.calls import Call
+from freshspan.prompts.joining.tree import Tree
 from freshspan.prompts.model import Media
-from freshspan.prompts.tree import Tree
 from freshspan.prompts.values import dumps
 from freshspan.prompts.wording import counted
+from freshspan.prompts.writing.atif import EXTENSIONS, atif_document
+from freshspan.prompts.writing.folding import fold
 
 
 class Target(NamedTuple):

@@ -10,9 +10,9 @@ from typing import IO, cast
 
 from freshspan.cli.progress import progress
 from freshspan.otlp.json_spans import write_lines
-from freshspan.sources import files
 from freshspan.sources.errors import no_room
-from freshspan.sources.formats import read_stream
+from freshspan.sources.files import reading as files
+from freshspan.sources.files.formats import read_stream
 from freshspan.sources.selection import Picked, Selection, distinct, session_of
 from freshspan.sources.server import Server
 from freshspan.spans import Span

@@ -15,9 +15,9 @@ from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, name_of, open_output, safe
 from freshspan.cli.progress import progress
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
-from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.reading import is_model_call, may_add_to_held
+from freshspan.prompts.joining.calls import Call
+from freshspan.prompts.reading.prompt import is_model_call, may_add_to_held
 from freshspan.prompts.wording import counted
 from freshspan.restoring import Archive, is_history_span
 from freshspan.sources import SourceError

@@ -15,7 +15,7 @@ from freshspan.engine import Engine, Options
 from freshspan.otlp.spans import request_of
 from freshspan.sources.errors import SourceError
 from freshspan.sources.http import Api, Refused, parse_headers, split_address, variable, without_keys
-from freshspan.sources.phoenix import ADDRESS_VARIABLES
+from freshspan.sources.phoenix.server import ADDRESS_VARIABLES
 from freshspan.sources.server import DEFAULT_TIMEOUT
 from freshspan.spans import Span
 

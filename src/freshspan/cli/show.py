@@ -11,13 +11,13 @@ from freshspan.cli.arguments import parse_selection, reads_spans
 from freshspan.cli.cataloguing import add_surroundings, open_catalog
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import STANDARD_OUTPUT, echo, open_output, safe
-from freshspan.prompts.calls import Call
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.changes import changes
-from freshspan.prompts.display import Line, Look, header, whole_prompt
-from freshspan.prompts.reading import is_model_call
-from freshspan.prompts.request import request_json
-from freshspan.prompts.threads import Threads
+from freshspan.prompts.joining.calls import Call
+from freshspan.prompts.joining.threads import Threads
+from freshspan.prompts.reading.prompt import is_model_call
+from freshspan.prompts.writing.changes import changes
+from freshspan.prompts.writing.display import Line, Look, header, whole_prompt
+from freshspan.prompts.writing.request import request_json
 from freshspan.restoring import is_history_span
 from freshspan.spans import Span
 from freshspan.spans.ancestry import SpanKey, key_of

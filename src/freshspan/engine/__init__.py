@@ -10,8 +10,8 @@
 It imports no SDK, and never sends or waits. Its invariants are in docs/architecture.md.
 """
 
-from freshspan.engine.batch import Batch, Request
 from freshspan.engine.core import Engine
 from freshspan.engine.options import Options
+from freshspan.engine.requests.batch import Batch, Request
 
 __all__ = ["Batch", "Engine", "Options", "Request"]

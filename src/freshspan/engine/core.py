@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from freshspan.conventions.kinds import Kind, is_genai
 from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import ASSISTANT
-from freshspan.engine.batch import Batch
 from freshspan.engine.budget import Budget
-from freshspan.engine.calls import AdmittedCall
-from freshspan.engine.candidates import long_texts
-from freshspan.engine.carried import NOTHING
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, Draft
-from freshspan.engine.marks import ALWAYS
+from freshspan.engine.history.calls import AdmittedCall
 from freshspan.engine.options import Options
-from freshspan.engine.places import MARKS_SHARE, Place, Places
+from freshspan.engine.owners.marks import ALWAYS
+from freshspan.engine.owners.places import MARKS_SHARE, Place, Places
 from freshspan.engine.problems import Problems
+from freshspan.engine.repeats.candidates import long_texts
+from freshspan.engine.requests.batch import Batch
+from freshspan.engine.requests.carried import NOTHING
 from freshspan.engine.store import Clock, Store
 from freshspan.layout import hint
 from freshspan.layout.attributes import BOOKKEEPING, MISSING

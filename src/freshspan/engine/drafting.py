@@ -6,14 +6,14 @@ from freshspan import layout
 from freshspan.conventions import texts
 from freshspan.conventions.kinds import Kind
 from freshspan.engine.budget import Budget
-from freshspan.engine.candidates import LongTexts, candidates_of
-from freshspan.engine.carried import NOTHING, Carried
 from freshspan.engine.options import Options
-from freshspan.engine.places import Place
-from freshspan.engine.pool import Pool
-from freshspan.engine.protection import Setting, setting_of
-from freshspan.engine.repeats import remove_repeats
-from freshspan.engine.tally import Tally
+from freshspan.engine.owners.places import Place
+from freshspan.engine.repeats.candidates import LongTexts, candidates_of
+from freshspan.engine.repeats.pool import Pool
+from freshspan.engine.repeats.protection import Setting, setting_of
+from freshspan.engine.repeats.removal import remove_repeats
+from freshspan.engine.repeats.tally import Tally
+from freshspan.engine.requests.carried import NOTHING, Carried
 from freshspan.layout import Layout, hint
 from freshspan.layout.attributes import LAYOUT, POOL
 from freshspan.spans import Span, changed_content

@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from freshspan.engine.carried import Carried
 from freshspan.engine.counters import totals
-from freshspan.engine.ledger import Admission, Ledger, NumberedList
-from freshspan.engine.owners import Owner
-from freshspan.engine.places import Place
-from freshspan.engine.pool import Pool
+from freshspan.engine.history.ledger import Admission, Ledger, NumberedList
+from freshspan.engine.history.owner import Owner
+from freshspan.engine.owners.places import Place
+from freshspan.engine.repeats.pool import Pool
+from freshspan.engine.requests.carried import Carried
 from freshspan.layout.lists import SpanList
 from freshspan.layout.lists.base import Recall, recall_nothing
 from freshspan.layout.outline import Outline

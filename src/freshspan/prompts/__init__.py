@@ -1,6 +1,5 @@
 """Read a model call's span as provider-neutral messages. No I/O."""
 
-from freshspan.prompts.messages import read_message
 from freshspan.prompts.model import (
     Media,
     Message,
@@ -14,7 +13,8 @@ from freshspan.prompts.model import (
     ToolCall,
     ToolResult,
 )
-from freshspan.prompts.reading import is_model_call, read_prompt
+from freshspan.prompts.reading.messages import read_message
+from freshspan.prompts.reading.prompt import is_model_call, read_prompt
 
 __all__ = [
     "Media",

@@ -8,12 +8,12 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.conventions.kinds import Kind
 from freshspan.layout.attributes import LEDGER
-from freshspan.prompts.calls import Call, read_call
-from freshspan.prompts.counting import asks_alongside, each_once
-from freshspan.prompts.expiring import Expiring
-from freshspan.prompts.held import HeldHistories
-from freshspan.prompts.reading import PromptReader
-from freshspan.prompts.tree import Caller, Tenant, Tree, resource_names
+from freshspan.prompts.joining.calls import Call, read_call
+from freshspan.prompts.joining.counting import asks_alongside, each_once
+from freshspan.prompts.joining.expiring import Expiring
+from freshspan.prompts.joining.held import HeldHistories
+from freshspan.prompts.joining.tree import Caller, Tenant, Tree, resource_names
+from freshspan.prompts.reading.prompt import PromptReader
 from freshspan.restoring import Archive, group_of, is_history_span
 from freshspan.sdk.spans import view
 from freshspan.spans import Span

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from freshspan.conventions.messages import SCHEMA_KEYWORDS
-from freshspan.prompts.calls import Call
-from freshspan.prompts.dialogue import OpenCalls
+from freshspan.prompts.joining.calls import Call
+from freshspan.prompts.joining.dialogue import OpenCalls
+from freshspan.prompts.joining.tree import Caller
 from freshspan.prompts.model import (
     Media,
     Message,
@@ -20,7 +21,6 @@ from freshspan.prompts.model import (
     ToolCall,
     once_per_message,
 )
-from freshspan.prompts.tree import Caller
 from freshspan.prompts.values import dumps, present, timestamp
 
 _SCHEMA_DEPTH = 100

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freshspan.proxy.answers import Refusal
+from freshspan.proxy.sending.answers import Refusal
 
 #: What a request takes before any of its body is read: its connection's buffers, and its task.
 _BYTES_PER_REQUEST = 128 * 1024

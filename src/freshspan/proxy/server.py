@@ -12,12 +12,12 @@ from aiohttp import web
 from yarl import URL
 
 from freshspan.engine import Options
-from freshspan.proxy.backend import cause_of
 from freshspan.proxy.connections import MAX_HEADER_BYTES
-from freshspan.proxy.grpc_receiver import GrpcReceiver
-from freshspan.proxy.http_receiver import HttpReceiver
 from freshspan.proxy.reading import Reader
-from freshspan.proxy.sending import Sender
+from freshspan.proxy.sending.backend import cause_of
+from freshspan.proxy.sending.grpc_receiver import GrpcReceiver
+from freshspan.proxy.sending.http_receiver import HttpReceiver
+from freshspan.proxy.sending.sender import Sender
 from freshspan.proxy.settings import Address, Settings
 
 logger = logging.getLogger("freshspan")

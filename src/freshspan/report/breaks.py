@@ -8,9 +8,9 @@ from operator import attrgetter, ne
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from freshspan.prompts.calls import Call
+from freshspan.prompts.joining.calls import Call
+from freshspan.prompts.joining.threads import Thread
 from freshspan.prompts.model import Media, Message, Part, Text, Tool, ToolCall
-from freshspan.prompts.threads import Thread
 from freshspan.prompts.values import as_json
 from freshspan.prompts.wording import excerpt
 from freshspan.report.findings import Break, Cause, Change

@@ -8,7 +8,7 @@ from itertools import chain
 
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
-from freshspan.engine.window import leading_instructions
+from freshspan.engine.history.window import leading_instructions
 from freshspan.layout.attributes import FRESHNESS, STALE
 from freshspan.layout.lists import find_lists
 from freshspan.report.findings import Attribute, Report, SpanName

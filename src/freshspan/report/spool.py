@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from msgspec.structs import replace
 
-from freshspan.engine.places import is_mark
+from freshspan.engine.owners.places import is_mark
 from freshspan.sources.errors import no_room
 from freshspan.spans import Span
 

@@ -13,7 +13,7 @@ from freshspan.engine.options import Options, Window
 from freshspan.layout.attributes import FRESH, FRESHNESS
 from freshspan.layout.lists import flat
 from freshspan.prompts.catalog import Catalog
-from freshspan.prompts.threads import Threads
+from freshspan.prompts.joining.threads import Threads
 from freshspan.report.findings import Report, Stock
 from freshspan.report.remainder import Remainder
 from freshspan.report.replay import Replay, latest_marks

@@ -6,9 +6,9 @@ from heapq import nlargest
 from itertools import chain
 from operator import attrgetter
 
-from freshspan.prompts.calls import Call
+from freshspan.prompts.joining.calls import Call
+from freshspan.prompts.joining.threads import Thread
 from freshspan.prompts.model import Media, Message, Text, ToolResult, once_per_message
-from freshspan.prompts.threads import Thread
 from freshspan.prompts.wording import excerpt
 from freshspan.report.breaks import Breaks, add_tokens
 from freshspan.report.findings import Copy, Waste

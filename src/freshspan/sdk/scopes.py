@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from freshspan.conventions.kinds import Facts, facts_of
-from freshspan.engine.marks import Times
+from freshspan.engine.owners.marks import Times
 from freshspan.sdk import private
 from freshspan.spans.ancestry import MAX_DEPTH, Lineage, tenant_of
 

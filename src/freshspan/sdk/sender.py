@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from freshspan.engine import Batch, Options
 from freshspan.engine.problems import Problems
-from freshspan.engine.request_limit import SLOW_SECONDS, RequestLimit, Search
+from freshspan.engine.requests.request_limit import SLOW_SECONDS, RequestLimit, Search
 from freshspan.engine.store import Clock
 from freshspan.sdk import private
 from freshspan.spans import Span

@@ -17,8 +17,8 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 
 from freshspan.conventions.kinds import facts_of, is_genai
 from freshspan.engine import Engine
-from freshspan.engine.marks import merged
-from freshspan.engine.places import Place, is_mark
+from freshspan.engine.owners.marks import merged
+from freshspan.engine.owners.places import Place, is_mark
 from freshspan.engine.problems import Problems
 from freshspan.sdk import scopes
 from freshspan.sdk.scopes import Scope

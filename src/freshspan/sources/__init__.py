@@ -5,12 +5,12 @@ A new file format is a row in `formats.py`, and a new backend a subclass of `ser
 """
 
 from freshspan.sources.errors import SourceError
-from freshspan.sources.files import read_spans
-from freshspan.sources.jaeger import Jaeger
+from freshspan.sources.files.reading import read_spans
+from freshspan.sources.jaeger.server import Jaeger
 from freshspan.sources.otlp_json import write_spans
-from freshspan.sources.phoenix import Phoenix
-from freshspan.sources.phoenix_client import restore_span_dicts
-from freshspan.sources.phoenix_dataframe import restore_dataframe
+from freshspan.sources.phoenix.client import restore_span_dicts
+from freshspan.sources.phoenix.dataframe import restore_dataframe
+from freshspan.sources.phoenix.server import Phoenix
 
 __all__ = [
     "Jaeger",

@@ -147,7 +147,7 @@ def test_without_the_extra_it_says_what_to_install(backend):
 
 def test_after_a_fault_of_its_own_spans_go_as_they_came(backend):
     spans = conversation(3)
-    command = command_after("import freshspan.proxy.parts as parts; parts.message_of = None")
+    command = command_after("import freshspan.proxy.sending.parts as parts; parts.message_of = None")
     with running_proxy(backend.url, command=command, faults=1) as proxy:
         assert post(proxy, spans).ok
         assert "spans were forwarded unchanged" in proxy.output

@@ -13,8 +13,8 @@ from freshspan.otlp.json_spans import encode_value
 from freshspan.proxy.reading.exchange import Caller, Plan, Route, encode
 from freshspan.proxy.reading.groups import GroupKey, Restorer
 from freshspan.restoring import Restored, is_history_span
-from freshspan.sources import jaeger_json
-from freshspan.sources.jaeger_search import JaegerSearch
+from freshspan.sources.jaeger import jaeger_json
+from freshspan.sources.jaeger.search import JaegerSearch
 from freshspan.spans import Event, Span
 
 Json = dict[str, Any]

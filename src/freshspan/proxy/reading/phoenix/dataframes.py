@@ -22,8 +22,8 @@ from freshspan.proxy.reading.phoenix.selections import MARKER
 from freshspan.proxy.reading.phoenix.whole_span import WholeSpan, patched, value_at
 from freshspan.restoring import is_history_span
 from freshspan.sources.errors import SourceError
-from freshspan.sources.phoenix_dataframe import changed_cells
-from freshspan.sources.phoenix_json import COLUMN
+from freshspan.sources.phoenix.dataframe import changed_cells
+from freshspan.sources.phoenix.phoenix_json import COLUMN
 from freshspan.sources.shapes import take_under
 
 Query = dict[str, Any]

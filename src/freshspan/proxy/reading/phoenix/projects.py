@@ -16,9 +16,10 @@ from freshspan.proxy.reading.exchange import Caller, RewriteRefused
 from freshspan.proxy.reading.groups import GroupKey, Restorer
 from freshspan.proxy.reading.phoenix.whole_span import StoredSpan, WholeSpan
 from freshspan.restoring import is_bounded
-from freshspan.sources import phoenix_json, shapes
+from freshspan.sources import shapes
 from freshspan.sources.errors import SourceError, decoding
 from freshspan.sources.fields import EPOCH
+from freshspan.sources.phoenix import phoenix_json
 from freshspan.spans import Span
 
 #: In Phoenix's filter language.

@@ -15,7 +15,8 @@ from freshspan.proxy.reading.exchange import Caller, Plan, encode
 from freshspan.proxy.reading.phoenix.projects import Phoenix, Project
 from freshspan.proxy.reading.phoenix.whole_span import StoredSpan, WholeSpan
 from freshspan.restoring import is_history_span
-from freshspan.sources import phoenix_json, shapes
+from freshspan.sources import shapes
+from freshspan.sources.phoenix import phoenix_json
 
 PATH = re.compile(r"/v1/projects/([^/]+)/spans(/otlpv1)?$")
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from freshspan.conventions.flattening import first_name, nest
 from freshspan.proxy.reading.groups import Outcome
 from freshspan.restoring import Restored
-from freshspan.sources.phoenix_client import as_phoenix
-from freshspan.sources.phoenix_gen_ai import INPUT_MESSAGES
+from freshspan.sources.phoenix.client import as_phoenix
+from freshspan.sources.phoenix.gen_ai import INPUT_MESSAGES
 from freshspan.spans import Span
 
 #: In the metadata of an incomplete span or example, which Phoenix shows beside the messages.

@@ -1,0 +1,1 @@
+"""The first step of bounding: number a conversation's messages, and keep only a window of them."""

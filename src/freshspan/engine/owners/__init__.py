@@ -1,0 +1,1 @@
+"""Whose conversation a span belongs to, and which compaction marks reach it."""

@@ -1,0 +1,133 @@
+"""A pool numbers the pieces of text of one session or trace, and knows which have been delivered.
+
+The invariants on which `restore` rests:
+
+- Within a pool, a number always means the same text.
+- A span leaves out only pieces that were delivered, or that it or its own request carries.
+- It relies only on spans and attributes of its own level or a higher one.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import lru_cache
+from itertools import count
+
+from msgspec import Struct
+
+from freshspan.engine.history import catch_ups
+from freshspan.layout.attributes import new_id
+
+# Bytes of memory, rounded up from what benchmarks/state.py measures.
+_POOL_BYTES, _PIECE_BYTES = 1200, 230
+#: Numbers come in blocks of this many, so that each growing array can have consecutive ones.
+_BLOCK = 1000
+
+
+class Level(IntEnum):
+    """People drop chain spans or raw requests in a collector, so nothing relies on a lower level."""
+
+    OTHER_SPAN = 0
+    CALL = 1
+    #: The forms of a model call that viewers read.
+    VIEWED = 2
+
+
+#: A bit mask of levels has this bit too for a piece of a message that a ledger will send again.
+IN_LEDGER = 1 << len(Level)
+#: And this one for a piece on which later requests must not rely.
+PASSING = IN_LEDGER << 1
+#: For each level, the bits of it and the higher ones.
+AT_LEAST = tuple(IN_LEDGER - (1 << level) for level in Level)
+
+
+class Delivery(Struct, frozen=True):
+    """What is known of a piece's delivery. By level, as numbers of the pool's requests."""
+
+    #: Requests before this one may leave the piece out. Then a catch-up is due.
+    good_before: tuple[float, ...] = (0, 0, 0)
+    #: The request that first carried it, or 0.
+    first: tuple[int, ...] = (0, 0, 0)
+
+
+class Piece(Struct, eq=False, gc=False):
+    number: int
+    #: The trace in which it was first seen.
+    trace_id: int
+    delivery: Delivery = Delivery()
+    #: How many other pieces deep restoring it may go.
+    depth: int = 0
+    #: Of a text, once they have been counted.
+    lines: int = 0
+
+
+class Literal(Struct, gc=False):
+    """What a long string literal was found to hold, so that it need not be decoded again."""
+
+    style: str
+    digest: int
+    size: int
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    owner: bytes
+    #: The trace whose end is its end, or None if it is a session's.
+    trace_id: int | None
+    #: When its first span began, by the clock of spans and marks.
+    opened_at: int
+    #: When it was made and last used, by the clock of eviction.
+    born: float
+    used: float
+    id: str = field(default_factory=new_id)
+    #: For digests.
+    seed: int = field(init=False)
+    #: How many requests with a span of it were delivered.
+    requests: int = 0
+    #: By digest.
+    pieces: dict[int, Piece] = field(default_factory=dict)
+    literals: dict[int, Literal] = field(default_factory=dict)
+    # Counters and not sums, so that threads that draft at once never share a number.
+    _blocks: Iterator[int] = field(default_factory=lambda: count(_BLOCK, _BLOCK))
+    _loose: Iterator[int] = field(default_factory=lambda: iter(range(_BLOCK)))
+    #: For the last item of each array so far, the numbers that are kept for the items after it.
+    _following: dict[int, Iterator[int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Python keys the hash of a string with a secret.
+        self.seed = hash(self.id) % 2**64
+
+    def add(self, digest: int, trace_id: int, after: Piece | None) -> Piece:
+        """Number a new piece. `after` is the item before it, if it is in an array."""
+        numbers = self._following.pop(after.number, None) if after else self._loose
+        if numbers is None or (number := next(numbers, None)) is None:
+            start = next(self._blocks)
+            number, numbers = start, iter(range(start + 1, start + _BLOCK))
+        if after:
+            self._following[number] = numbers
+        else:
+            self._loose = numbers
+        return self.pieces.setdefault(digest, Piece(number, trace_id))
+
+    def settle(self, carried: Iterable[tuple[Piece, int]], resend: bool) -> None:
+        """A request was delivered with these pieces, each at the levels in its bit mask."""
+        self.requests += 1
+        for piece, levels in carried:
+            if not levels & PASSING:
+                piece.delivery = _delivered(piece.delivery, levels, self.requests, resend)
+
+    def memory(self) -> int:
+        return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following) + len(self.literals))
+
+
+@lru_cache(maxsize=256)
+def _delivered(before: Delivery, levels: int, request: int, resend: bool) -> Delivery:
+    """Cached, so that the pieces of one request share the result."""
+    good_before, first = list(before.good_before), list(before.first)
+    for level in Level:
+        if levels >> level & 1:
+            first[level] = first[level] or request
+            due = catch_ups.of_piece(first[level], request, bool(levels & IN_LEDGER)) if resend else math.inf
+            good_before[: level + 1] = (max(each, due) for each in good_before[: level + 1])
+    return Delivery(tuple(good_before), tuple(first))

@@ -1,0 +1,33 @@
+"""What a span or a request carries, which counts as delivered once that request has succeeded."""
+
+from msgspec import Struct
+
+from freshspan.engine.history.ledger import Ledger, Numbering
+from freshspan.engine.repeats.pool import Piece, Pool
+
+
+class Carried(Struct):
+    ledgers: set[Ledger] = set()
+    #: Of each list, the numbers that were due.
+    numbers: dict[Numbering, set[int]] = {}
+    #: The pieces given, each with a bit mask of levels.
+    pieces: dict[Pool, dict[Piece, int]] = {}
+    #: Whether these are messages that go ahead of their call.
+    is_ahead: bool = False
+    #: Those for which the request settles nothing, as the backend may hold its spans in another form already.
+    doubted: set[Ledger | Pool] = set()
+
+    def add(self, more: "Carried") -> None:
+        self.ledgers |= more.ledgers
+        self.doubted |= more.doubted
+        self.is_ahead = more.is_ahead
+        for numbering, numbers in more.numbers.items():
+            self.numbers.setdefault(numbering, set()).update(numbers)
+        for pool, pieces in more.pieces.items():
+            levels = self.pieces.setdefault(pool, {})
+            for piece, mask in pieces.items():
+                levels[piece] = levels.get(piece, 0) | mask
+
+
+#: Never added to.
+NOTHING = Carried()

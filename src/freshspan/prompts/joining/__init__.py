@@ -1,0 +1,1 @@
+"""Join model calls into conversations."""

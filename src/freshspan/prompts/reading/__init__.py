@@ -1,0 +1,1 @@
+"""Read one model call's span as provider-neutral messages."""

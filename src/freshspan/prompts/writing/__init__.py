@@ -1,0 +1,1 @@
+"""Write calls and conversations out, for people and for other tools."""

@@ -1,0 +1,1 @@
+"""Read spans from files, in any of the known formats."""

@@ -1,0 +1,1 @@
+"""Read spans from Jaeger, and undo what it did to them."""

@@ -1,0 +1,192 @@
+"""Complete answers from Jaeger's searches, which have no paging and never say that they were cut."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import cached_property
+from statistics import median_low
+from typing import Any, Protocol
+
+from freshspan.sources.errors import SourceError, decoding
+from freshspan.sources.fields import EPOCH
+from freshspan.sources.http import Refused
+from freshspan.sources.jaeger import jaeger_json
+from freshspan.sources.selection import Group
+from freshspan.spans import Span
+
+DEFAULT_LOOKBACK_DAYS = 7.0
+# Times are in microseconds, as Jaeger's. Some of its stores tell times apart only to the millisecond.
+_MILLISECOND, DAY = 1000, 86_400_000_000
+
+#: Jaeger's own default, so no server allows fewer. A reply of this many traces may have been cut.
+_LIMIT = 100
+#: For traces that start too close together to be searched for apart.
+_CROWD_LIMIT = 2000
+#: Cassandra stops at this many matching spans for each trace asked for, however few traces they make.
+_SPANS_PER_TRACE = 3
+#: Elasticsearch and OpenSearch read a tag's value as one of Lucene's regular expressions.
+_LUCENE_OPERATOR = re.compile(r'[.?+*|{}\[\]()"\\#@&<>~]')
+#: What a Jaeger answers to a search that it does not have. With 200, it is the page of its UI.
+_NO_SUCH_API = (200, 400, 404, 405, 410, 501)
+
+Window = tuple[int, int]
+#: A key and a value.
+Tag = tuple[str, str]
+
+
+class JsonApi(Protocol):
+    name: str
+
+    def get(self, path: str, query: Mapping[str, Any] | None = None) -> Any:
+        """The parsed reply. Raises `Refused` for any other."""
+
+
+class JaegerSearch:
+    """Through the API of Jaeger's UI or, where that has no search, through API v3."""
+
+    def __init__(
+        self, api: JsonApi, service: str | None = None, lookback_days: float = DEFAULT_LOOKBACK_DAYS
+    ) -> None:
+        self._api, self._service = api, service
+        # A live conversation is forgotten within a day, but one in `freshspan bound` may not be.
+        self._reach = max(int(lookback_days * DAY), 2 * DAY)
+
+    def trace(self, trace_id: int) -> list[Span]:
+        if self._is_v3:
+            return self._spans(f"/api/v3/traces/{trace_id:032x}", {"rawTraces": "true"})
+        return self._spans(f"/api/traces/{trace_id:032x}", {"raw": "true"})
+
+    def services(self) -> list[str]:
+        if self._service:
+            return [self._service]
+        with decoding(f"a reply of {self._api.name}"):
+            reply = self._api.get("/api/v3/services" if self._is_v3 else "/api/services")
+            return sorted(reply.get("services" if self._is_v3 else "data") or ())
+
+    def spans_of_group(self, group: Group, example: Span) -> Iterator[Span]:
+        """The traces of the group that `example` is in, before it and after."""
+        start, service = example.start_time // 1000, example.origin.resource.get("service.name")
+        window = max(start - self._reach, 1), start + self._reach
+        for spans in self.with_tag(
+            [str(service)] if service else self.services(), group[:1], group[1], window
+        ):
+            yield from spans
+
+    def with_tag(
+        self, services: Sequence[str], keys: Sequence[str], value: str, window: Window
+    ) -> Iterator[list[Span]]:
+        """Replies that together have every trace in which one of the keys has this value.
+
+        Jaeger does not say what its store is. Only one that takes patterns finds the escaped value.
+        """
+        for spelling in dict.fromkeys([_LUCENE_OPERATOR.sub(r"\\\g<0>", value), value]):
+            is_found = False
+            for service in services:
+                for key in keys:
+                    for spans in self.replies(service, (key, value), window, spelling):
+                        is_found = is_found or any(_has_tag(span, (key, value)) for span in spans)
+                        yield spans
+            if is_found:
+                return
+
+    def replies(
+        self, service: str, tag: Tag | None, whole: Window, spelling: str | None = None
+    ) -> Iterator[list[Span]]:
+        """Replies that together have every matching trace. Any that may be cut is followed by others."""
+        condition = json.dumps({tag[0]: spelling or tag[1]}) if tag else None
+        searches = [(whole, _LIMIT)]
+        while searches:
+            window, limit = searches.pop()
+            yield (spans := self._find(service, condition, window, limit))
+            traces, starts = len({span.trace_id for span in spans}), _starts(spans, service, tag, window)
+            if _LIMIT != traces < limit and len(starts) < _SPANS_PER_TRACE * limit:
+                continue
+            if traces < _LIMIT and limit < _CROWD_LIMIT:
+                # Few traces with many spans. Dividing time would fetch each of them again and again.
+                searches.append((window, min(2 * len(starts) // _SPANS_PER_TRACE, _CROWD_LIMIT)))
+            elif middle := _middle(window, starts or _starts(spans, service, None, window)):
+                # The two overlap, because Cassandra leaves out both ends.
+                searches += [((window[0], middle + 1), _LIMIT), ((middle - 1, window[1]), _LIMIT)]
+            elif limit < _CROWD_LIMIT:
+                searches.append((window, _CROWD_LIMIT))
+            else:
+                raise SourceError(f"{self._api.name} cuts a search short that cannot be narrowed any further")
+
+    def _find(self, service: str, condition: str | None, window: Window, limit: int) -> list[Span]:
+        if self._is_v3:
+            query = {
+                "query.serviceName": service,
+                "query.attributes": condition,
+                "query.startTimeMin": _rfc3339(window[0]),
+                "query.startTimeMax": _rfc3339(window[1]),
+                "query.searchDepth": limit,
+                "query.rawTraces": "true",
+            }
+            return self._spans("/api/v3/traces", query)
+        query = {"service": service, "tags": condition, "start": window[0], "end": window[1], "limit": limit}
+        return self._spans("/api/traces", query | {"raw": "true"})
+
+    def _spans(self, path: str, query: Mapping[str, Any]) -> list[Span]:
+        """Every query asks for raw traces, or Jaeger may shift times for clock skew, and cut long traces."""
+        try:
+            reply = self._api.get(path, query)
+        except Refused as refusal:
+            if refusal.status == 404:
+                return []  # No match. That the address is right, `_is_v3` has seen.
+            raise
+        with decoding(f"a reply of {self._api.name}"):
+            if reply.get("errors") or reply.get("error"):
+                raise SourceError(f"{self._api.name} reports errors, so its reply may lack spans")
+            if self._is_v3:
+                spans = list(jaeger_json.decode_v3(reply))
+            else:
+                spans = [span for trace in reply["data"] or () for span in jaeger_json.decode_trace(trace)]
+        return sorted(spans, key=lambda span: span.start_time)
+
+    @cached_property
+    def _is_v3(self) -> bool:
+        """The older search comes first: before 2.19, API v3 exists but cannot filter by attributes."""
+        try:
+            self._api.get("/api/traces", {"service": "freshspan", "operation": "probe", "limit": 1})
+            return False
+        except Refused as refusal:
+            if refusal.status not in _NO_SUCH_API:
+                raise
+        try:
+            self._api.get("/api/v3/services")
+            return True
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+        raise SourceError(f"found no API of {self._api.name} (HTTP 404); give the address of its UI")
+
+
+def _starts(spans: Sequence[Span], service: str, tag: Tag | None, window: Window) -> list[int]:
+    """Of the spans that match the search, and not only belong to a trace that does."""
+    return [
+        start
+        for span in spans
+        if window[0] <= (start := span.start_time // 1000) <= window[1]
+        and span.origin.resource.get("service.name") == service
+        and (tag is None or _has_tag(span, tag))
+    ]
+
+
+def _has_tag(span: Span, tag: Tag) -> bool:
+    """Jaeger also searches the resource and the events."""
+    holders = span.attributes, span.origin.resource, *(event.attributes for event in span.events)
+    return any(tag[0] in holder and str(holder[tag[0]]) == tag[1] for holder in holders)
+
+
+def _middle(window: Window, starts: Sequence[int]) -> int | None:
+    """Where to divide, or None if that cannot help. Halving a week blindly takes 20 requests to a second."""
+    low, high = window
+    if not starts or high - low <= _MILLISECOND:
+        return None
+    # Not at an end, or one part would be the whole again.
+    return min(max(median_low(starts), low + _MILLISECOND // 2), high - _MILLISECOND // 2)
+
+
+def _rfc3339(microseconds: int) -> str:
+    return (EPOCH + timedelta(microseconds=microseconds)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,1 @@
+"""Read spans from Phoenix, and undo what it did to them."""
