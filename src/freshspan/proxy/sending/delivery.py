@@ -1,0 +1,117 @@
+"""Bound a client's spans, deliver them part by part, and make one answer of the backend's."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from freshspan.engine import Engine
+from freshspan.engine.requests.request_limit import Search
+from freshspan.proxy.admission import Reservation
+from freshspan.proxy.sending.answers import Answer, Refusal
+from freshspan.proxy.sending.callers import Caller
+from freshspan.proxy.sending.parts import Parts
+from freshspan.proxy.sending.retries import Attempt, Retries
+from freshspan.proxy.sending.sealed import SealedSpan
+from freshspan.proxy.settings import Settings
+
+#: Sends one encoded request to the backend.
+Export = Callable[[bytes], Awaitable[Answer]]
+
+#: These blame what a request holds, so the client's other spans may still get through.
+_CONTENT_REFUSALS = (400, 413, 422)
+
+
+class Courier:
+    """Takes the spans of each client's request to the backend."""
+
+    def __init__(self, settings: Settings, engine: Engine) -> None:
+        self._settings = settings
+        self._engine = engine
+        self._retries = Retries()
+
+    async def deliver(
+        self,
+        spans: list[SealedSpan],
+        caller: Caller,
+        reservation: Reservation,
+        export: Export,
+        search: Search,
+        is_listening: Callable[[], bool],
+    ) -> Answer:
+        """`is_listening` tells whether the client will hear the answer."""
+        attempt = Attempt(self._retries, caller.credential(self._settings.neutral_headers))
+        delivered, due = attempt.sort_out(spans)
+        progress = _Progress(len(spans), delivered)
+        is_acknowledged = False
+        try:
+            parts = Parts(due, self._engine, attempt, reservation)
+            await _deliver_parts(parts, export, search, attempt, progress)
+            answer = progress.answer()
+            is_acknowledged = answer.status == 200 and is_listening()
+            return answer
+        finally:
+            attempt.finish(progress.delivered, is_acknowledged=is_acknowledged)
+
+
+async def _deliver_parts(
+    parts: Parts,
+    export: Export,
+    search: Search,
+    attempt: Attempt,
+    progress: "_Progress",
+) -> None:
+    """One part at a time, since each may rely on those before it."""
+    while parts and not progress.is_final:
+        if attempt.is_overtaken:
+            raise Refusal.for_now("a retry of this request has taken over")
+        part = parts.next_part(search.next_size())
+        answer = await export(part.data)
+        if 400 <= answer.status < 500:
+            attempt.withdraw_request()
+        if answer.status == 413 and search.should_retry(len(part.data)):
+            parts.try_again()
+            continue
+        progress.add(answer, part.spans)
+        if answer.is_full_success:
+            parts.delivered()
+            if parts:
+                # The client may stop waiting, and retry, before the other parts are through.
+                attempt.note_unacknowledged(part.spans)
+        elif not progress.is_final:
+            parts.failed()
+
+
+def _is_final(answer: Answer) -> bool:
+    """Whether the backend has failed in a way that would fail the other parts too."""
+    return answer.status not in (200, *_CONTENT_REFUSALS)
+
+
+def _gravity(answer: Answer) -> tuple[bool, ...]:
+    return _is_final(answer), not answer.is_full_success, bool(answer.message)
+
+
+class _Progress:
+    """What has become of a client's spans."""
+
+    def __init__(self, total: int, delivered: list[SealedSpan]) -> None:
+        self.delivered = delivered
+        self.is_final = False
+        self._total, self._accepted = total, len(delivered)
+        #: The answer that explains most.
+        self._telling = Answer()
+
+    def add(self, answer: Answer, spans: list[SealedSpan]) -> None:
+        self.is_final = _is_final(answer)
+        self._telling = max(answer, self._telling, key=_gravity)
+        if answer.status == 200:
+            self._accepted += max(len(spans) - max(answer.rejected, 0), 0)
+        if answer.is_full_success:
+            self.delivered += spans
+
+    def answer(self) -> Answer:
+        telling = self._telling
+        if self.is_final and self._accepted:
+            note = f"{self._accepted} of {self._total} spans were delivered before this"
+            return replace(telling, message=f"{telling.message} ({note})")
+        if self.is_final or (telling.status != 200 and not self._accepted):
+            return telling
+        return replace(telling, status=200, rejected=self._total - self._accepted)
