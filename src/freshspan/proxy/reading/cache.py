@@ -15,7 +15,7 @@ MAX_AGE_SECONDS = 30.0
 _ENTRY_BYTES = 1000
 
 
-class _Entry(NamedTuple):
+class _Kept(NamedTuple):
     value: Any
     size: int
     expires: float
@@ -31,7 +31,7 @@ class Cache:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._max_age, self._clock, self._lock = max_age, clock, threading.Lock()
-        self._entries: TLRUCache[Hashable, _Entry] = TLRUCache(
+        self._entries: TLRUCache[Hashable, _Kept] = TLRUCache(
             max_bytes, lambda key, entry, now: entry.expires, clock, lambda entry: entry.size
         )
 
@@ -48,7 +48,7 @@ class Cache:
         # An entry that is larger than the whole cache is refused with a ValueError.
         with self._lock, suppress(ValueError):
             self._entries.pop(key, None)
-            self._entries[key] = _Entry(value, size + _ENTRY_BYTES, expires)
+            self._entries[key] = _Kept(value, size + _ENTRY_BYTES, expires)
 
     def clear(self) -> None:
         with self._lock:

@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
         return (self.restored or Archive().restore(self.stored)).missing
 
 
-class _Group:
+class _FetchedGroup:
     """The spans of one group that one caller was given."""
 
     def __init__(self, expires: float) -> None:
@@ -55,7 +55,7 @@ class _Group:
             self.size += _BYTES_A_CHARACTER * _characters(span) + _ATTRIBUTE_BYTES * len(span.attributes)
 
 
-class Restorer:
+class ReplyRestorer:
     """Restores the spans of one reply."""
 
     def __init__(self, caller: Caller) -> None:
@@ -102,19 +102,19 @@ class Restorer:
         for key, spans in pending.items():
             yield from (self._attempt(groups[key], span) for span in spans)
 
-    def _group(self, scope: Hashable, key: GroupKey, spans: Iterable[Span]) -> _Group:
+    def _group(self, scope: Hashable, key: GroupKey, spans: Iterable[Span]) -> _FetchedGroup:
         cache = self._caller.cache
-        group: _Group = cache.get((self._caller.identity, scope, key)) or _Group(cache.expiry())
+        group: _FetchedGroup = cache.get((self._caller.identity, scope, key)) or _FetchedGroup(cache.expiry())
         with group.lock:
             for span in spans:
                 group.add(span)
         self._keep(scope, key, group)
         return group
 
-    def _keep(self, scope: Hashable, key: GroupKey, group: _Group) -> None:
+    def _keep(self, scope: Hashable, key: GroupKey, group: _FetchedGroup) -> None:
         self._caller.cache.put((self._caller.identity, scope, key), group, group.size, group.expires)
 
-    def _attempt(self, group: _Group, span: Span) -> Outcome:
+    def _attempt(self, group: _FetchedGroup, span: Span) -> Outcome:
         if self._characters > MAX_RESTORED_CHARACTERS:
             return Outcome(span, None)
         with group.lock:
@@ -127,7 +127,7 @@ class Restorer:
         way: int,
         fetch: Fetch,
         pending: Mapping[GroupKey, list[Span]],
-        groups: Mapping[GroupKey, _Group],
+        groups: Mapping[GroupKey, _FetchedGroup],
     ) -> None:
         with ExitStack() as locks:
             # A page asks for one span several times at once. Those requests wait here, and share one fetch.

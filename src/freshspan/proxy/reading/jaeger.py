@@ -11,7 +11,7 @@ from yarl import URL
 from freshspan.layout.attributes import BOOKKEEPING
 from freshspan.otlp.json_spans import encode_value
 from freshspan.proxy.reading.exchange import Caller, Plan, Route, encode
-from freshspan.proxy.reading.groups import GroupKey, Restorer
+from freshspan.proxy.reading.groups import GroupKey, ReplyRestorer
 from freshspan.restoring import Restored, is_history_span
 from freshspan.sources.jaeger import jaeger_json
 from freshspan.sources.jaeger.search import JaegerSearch
@@ -50,7 +50,7 @@ def _restore(find: _Find, write: _Write, caller: Caller, body: bytes) -> bytes |
     for found in find(reply):
         # By object, since Jaeger returns a span that was sent twice as two.
         by_service.setdefault(str(found.span.origin.resource.get("service.name")), {})[id(found.span)] = found
-    restorer, fetch, is_changed = Restorer(caller), partial(_fetch, JaegerSearch(caller)), False
+    restorer, fetch, is_changed = ReplyRestorer(caller), partial(_fetch, JaegerSearch(caller)), False
     for service, spans in by_service.items():
         for stored, restored, _ in restorer.restore(service, (each.span for each in spans.values()), [fetch]):
             if restored:

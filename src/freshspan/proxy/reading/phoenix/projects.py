@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from freshspan.layout.attributes import LEDGER
 from freshspan.proxy.reading.exchange import Caller, RewriteRefused
-from freshspan.proxy.reading.groups import GroupKey, Restorer
+from freshspan.proxy.reading.groups import GroupKey, ReplyRestorer
 from freshspan.proxy.reading.phoenix.whole_span import StoredSpan, WholeSpan
 from freshspan.restoring import is_bounded
 from freshspan.sources import shapes
@@ -81,7 +81,7 @@ class Phoenix:
     """What one request asks of Phoenix besides itself."""
 
     def __init__(self, caller: Caller) -> None:
-        self.caller, self._restorer = caller, Restorer(caller)
+        self.caller, self._restorer = caller, ReplyRestorer(caller)
 
     def ask(self, query: str, **variables: Any) -> Any:
         reply = self.caller.post("/graphql", {"query": query, "variables": variables})
