@@ -16,7 +16,7 @@ from openinference.semconv.trace import SpanAttributes
 from opentelemetry import trace
 
 from freshspan.demo.recording import Json, call_attributes, state_message
-from freshspan.demo.script import SUMMARY_REQUEST, Agent, Step, Turn
+from freshspan.demo.script import SUMMARY_REQUEST, ScriptedAgent, Step, Turn
 
 _MODEL = "scripted-model"
 _JSON = "application/json"
@@ -70,7 +70,7 @@ class Player:
             span.set_attributes(_output(state.recorded))
         return state
 
-    def _model_node(self, agent: Agent, state: _State, reply: Json) -> None:
+    def _model_node(self, agent: ScriptedAgent, state: _State, reply: Json) -> None:
         with self._span("model", "CHAIN", _input(state.recorded)) as node:
             self._call(agent, state.messages, reply)
             state.add(reply)
@@ -81,7 +81,7 @@ class Player:
                 self._now += _SECOND // 1000
             node.set_attributes(_output(state.recorded[-1:]))
 
-    def _use_tool(self, agent: Agent, step: Step, state: _State) -> None:
+    def _use_tool(self, agent: ScriptedAgent, step: Step, state: _State) -> None:
         self._tool_calls += 1
         call_id, arguments = f"call_{self._tool_calls:03}", json.dumps({"service": step.service})
         call = {"id": call_id, "type": "function", "function": {"name": step.tool, "arguments": arguments}}
@@ -91,7 +91,7 @@ class Player:
             state.add({"role": "tool", "tool_call_id": call_id, "content": result})
             node.set_attributes(_output(state.recorded[-1:]))
 
-    def _run_tool(self, agent: Agent, step: Step, arguments: str) -> str:
+    def _run_tool(self, agent: ScriptedAgent, step: Step, arguments: str) -> str:
         attributes = {
             SpanAttributes.TOOL_NAME: step.tool,
             SpanAttributes.TOOL_DESCRIPTION: agent.tools[step.tool],
@@ -109,7 +109,7 @@ class Player:
             span.set_attribute(SpanAttributes.OUTPUT_VALUE, result)
         return result
 
-    def _call(self, agent: Agent, messages: Sequence[Json], reply: Json) -> None:
+    def _call(self, agent: ScriptedAgent, messages: Sequence[Json], reply: Json) -> None:
         history = [_message("system", agent.instructions), *messages]
         tools = [_tool(name, description) for name, description in agent.tools.items()]
         with self._span("ChatCompletion", "LLM", call_attributes(_MODEL, history, tools, reply)):

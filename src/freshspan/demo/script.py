@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 
-class Agent(NamedTuple):
+class ScriptedAgent(NamedTuple):
     name: str
     instructions: str
     #: For each tool's name, what it does. Every tool takes the name of a service.
@@ -21,7 +21,7 @@ class Step(NamedTuple):
 
 
 class Turn(NamedTuple):
-    agent: Agent
+    agent: ScriptedAgent
     question: str
     steps: Sequence[Step]
     answer: str
@@ -29,7 +29,7 @@ class Turn(NamedTuple):
     summary: str = ""
 
 
-RELEASE_AGENT = Agent(
+RELEASE_AGENT = ScriptedAgent(
     "release-agent",
     "You roll out releases. Deploy only when told to, and check the metrics after every deploy.",
     {
@@ -39,7 +39,7 @@ RELEASE_AGENT = Agent(
         "investigate": "Ask the log agent for a cause.",
     },
 )
-LOG_AGENT = Agent(
+LOG_AGENT = ScriptedAgent(
     "log-agent",
     "You find the cause of an incident. Quote the evidence, and change nothing.",
     {"logs": "Show recent errors.", "config": "Show the settings.", "pool": "Show database connections."},

@@ -12,7 +12,7 @@ from freshspan.prompts.joining.calls import Call, read_call
 from freshspan.prompts.joining.counting import asks_alongside, each_once
 from freshspan.prompts.joining.expiring import Expiring
 from freshspan.prompts.joining.held import HeldHistories
-from freshspan.prompts.joining.tree import Caller, Tenant, Tree, resource_names
+from freshspan.prompts.joining.tree import CallSite, Tenant, Tree, resource_names
 from freshspan.prompts.reading.prompt import PromptReader
 from freshspan.restoring import Archive, group_of, is_history_span
 from freshspan.sdk.spans import view
@@ -57,7 +57,7 @@ class Catalog:
         # Counting, and following a held history, come back to a call that was just read.
         self.read_key = lru_cache(maxsize=2)(lambda key: self.read(self._listed[key].load()))
         # These are filled by `_sort`, in the order in which calls started.
-        self._callers: dict[SpanKey, Caller] = {}
+        self._callers: dict[SpanKey, CallSite] = {}
         self._by_tenant: dict[Tenant, list[SpanKey]] = {}
         self._enclosing: dict[SpanKey, SpanKey] = {}
         self._archives = Expiring[Archive]()

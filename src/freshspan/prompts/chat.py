@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from freshspan.conventions.messages import SCHEMA_KEYWORDS
 from freshspan.prompts.joining.calls import Call
 from freshspan.prompts.joining.dialogue import OpenCalls
-from freshspan.prompts.joining.tree import Caller
+from freshspan.prompts.joining.tree import CallSite
 from freshspan.prompts.model import (
     Media,
     Message,
@@ -27,13 +27,13 @@ _SCHEMA_DEPTH = 100
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mp3": "mp3", "audio/mpeg": "mp3"}
 
 
-def chat_record(call: Call, place: Caller, *, reply_apart: bool = False) -> dict[str, Any]:
+def chat_record(call: Call, place: CallSite, *, reply_apart: bool = False) -> dict[str, Any]:
     """One line of `--format messages`, parsed. docs/restoring.md describes it."""
     record: dict[str, Any] = json.loads(chat_line(call, place, reply_apart=reply_apart))
     return record
 
 
-def chat_line(call: Call, caller: Caller, *, reply_apart: bool = False) -> str:
+def chat_line(call: Call, caller: CallSite, *, reply_apart: bool = False) -> str:
     """The line as JSON, joined from pieces so that each distinct message is encoded once."""
     prompt, writer = call.prompt, _Writer()
     messages = writer.write(call.dialogue)

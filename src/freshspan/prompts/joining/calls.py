@@ -12,7 +12,7 @@ from freshspan.layout import Address
 from freshspan.layout.attributes import BOOKKEEPING, FRESHNESS, OMITTED
 from freshspan.layout.lists import events, flat
 from freshspan.prompts.joining.dialogue import dialogue
-from freshspan.prompts.joining.tree import Caller
+from freshspan.prompts.joining.tree import CallSite
 from freshspan.prompts.model import Message, Prompt, leading_instructions
 from freshspan.prompts.reading.prompt import PromptReader
 from freshspan.prompts.values import count_of, parsed
@@ -26,7 +26,7 @@ UNVERIFIED = "the provider holds its conversation, which may have items that no 
 class Call(Struct, dict=True):
     restored: Restored
     prompt: Prompt
-    caller: Caller
+    caller: CallSite
     #: When the last call of its tenant starts.
     tenant_ends: int = 0
     #: Why the prompt is incomplete, if it is. It holds no content.
@@ -69,7 +69,7 @@ class Call(Struct, dict=True):
         return self.restored.describe() if self.restored.missing else f"span {self.span_id}: {self.problem}"
 
 
-def read_call(stored: Span, restored: Restored, caller: Caller, reader: PromptReader) -> Call:
+def read_call(stored: Span, restored: Restored, caller: CallSite, reader: PromptReader) -> Call:
     group = restored.ledger or caller.tenant
     try:
         prompt = reader.read(restored.span, group, partial(_lacks, restored) if restored.missing else None)

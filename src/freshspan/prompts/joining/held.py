@@ -11,12 +11,12 @@ from freshspan.prompts.model import Message, Prompt, leading_instructions
 from freshspan.spans.ancestry import SpanKey, key_of
 
 
-class _Exchange(Struct):
+class _Addition(Struct):
     """What one call added to a held history."""
 
     key: SpanKey
     end_time: int
-    earlier: "_Exchange | None"
+    earlier: "_Addition | None"
     #: What a call that continues this one lacks.
     problem: str
     #: Most calls are never continued, so their messages are read again only if need be.
@@ -30,8 +30,8 @@ class HeldHistories:
         self._calls, self._read = calls, read
         self._next = next(calls, None)
         #: Ids are not unique: mock servers and gateways repeat them.
-        self._by_response: dict[str, list[_Exchange]] = {}
-        self._by_conversation: dict[str, _Exchange] = {}
+        self._by_response: dict[str, list[_Addition]] = {}
+        self._by_conversation: dict[str, _Addition] = {}
 
     def complete(self, call: Call) -> Call:
         """The call with the held messages before its own. Ask in the order in which calls started."""
@@ -65,11 +65,11 @@ class HeldHistories:
         if prompt.conversation_id and not call.lacks_messages:
             problem = ""
         messages = _added(prompt) if earlier else None
-        exchange = _Exchange(key_of(call.span), call.span.end_time, earlier, problem, messages)
+        exchange = _Addition(key_of(call.span), call.span.end_time, earlier, problem, messages)
         self._by_response.setdefault(prompt.response_id, []).append(exchange)
         self._by_conversation[prompt.conversation_id] = exchange
 
-    def _continued(self, call: Call) -> tuple[_Exchange | None, str]:
+    def _continued(self, call: Call) -> tuple[_Addition | None, str]:
         """The exchange that a call continues, and what it lacks through that."""
         span, prompt = call.span, call.prompt
         if not prompt.previous_response_id:

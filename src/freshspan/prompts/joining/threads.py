@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from freshspan.prompts.joining.calls import Call
 from freshspan.prompts.joining.expiring import Expiring
-from freshspan.prompts.joining.tree import Caller
+from freshspan.prompts.joining.tree import CallSite
 from freshspan.prompts.model import Message, leading_instructions
 from freshspan.spans.ancestry import SpanKey, key_of
 
@@ -38,7 +38,7 @@ class Relation(Enum):
 class Thread:
     """A conversation between compactions, as of its latest call. Messages are held as their gists."""
 
-    caller: Caller
+    caller: CallSite
     latest: SpanKey | None = None
     ledger: str | None = None
     #: Without instructions.

@@ -26,7 +26,7 @@ class Tenant(NamedTuple):
     trace_id: int | None
 
 
-class Caller(NamedTuple):
+class CallSite(NamedTuple):
     tenant: Tenant
     #: The span inside which another conversation waits for this one: a tool's, a call's or an agent's.
     delegator: SpanKey | None
@@ -59,11 +59,11 @@ class Tree:
     def ancestors(self, span: Span | Relative) -> list[Relative]:
         return list(islice(self._family.ancestors(span), MAX_DEPTH)) if span.parent_id else []
 
-    def place(self, span: ReadableSpan | Span) -> Caller:
+    def place(self, span: ReadableSpan | Span) -> CallSite:
         span = view(span)
         return self.caller(Relative.of(span), resource_names(span.origin))
 
-    def caller(self, span: Relative, resource: tuple[str, str]) -> Caller:
+    def caller(self, span: Relative, resource: tuple[str, str]) -> CallSite:
         while self._calls:
             self._calling_agents.add(_nearest_agent(self.ancestors(self._calls.pop()))[0])
         ancestors, lineage = self.ancestors(span), self._family.lineage(span)
@@ -73,7 +73,7 @@ class Tree:
         ]
         trace_id = None if session or lineage.is_whole else span.trace_id
         tenant = Tenant(resource[bool(session)], user, session, trace_id)
-        return Caller(tenant, self._delegator(ancestors), *_nearest_agent(ancestors), facts.session_key)
+        return CallSite(tenant, self._delegator(ancestors), *_nearest_agent(ancestors), facts.session_key)
 
     def _delegator(self, ancestors: list[Relative]) -> SpanKey | None:
         agent = None

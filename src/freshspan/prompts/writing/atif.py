@@ -8,7 +8,7 @@ from msgspec import to_builtins
 from freshspan.prompts.chat import chat_tools
 from freshspan.prompts.model import Media, Other, Part, Reasoning, Text, ToolCall, ToolResult
 from freshspan.prompts.values import parsed, present, timestamp
-from freshspan.prompts.writing.trajectories import Entry, Trajectory
+from freshspan.prompts.writing.trajectories import Trajectory, TrajectoryStep
 
 #: Saves inline content as a file, and gives its path from the trajectory's directory. None if it cannot.
 SaveMedia = Callable[[Media], str | None]
@@ -65,7 +65,7 @@ def _total(counts: Sequence[int | None]) -> int | None:
     return sum(known) if known else None
 
 
-def _step(number: int, entry: Entry, save: SaveMedia) -> dict[str, Any]:
+def _step(number: int, entry: TrajectoryStep, save: SaveMedia) -> dict[str, Any]:
     source, parts, tokens = _SOURCES.get(entry.message.role, "user"), entry.message.parts, entry.tokens
     # Only an agent's step may hold calls and reasoning. In any other they are kept in `extra`.
     calls = entry.message.tool_calls if source == "agent" else []
@@ -103,7 +103,7 @@ def _call(call_id: str, call: ToolCall) -> dict[str, Any]:
     )
 
 
-def _results(entry: Entry, ids: Sequence[str], save: SaveMedia) -> list[dict[str, Any]]:
+def _results(entry: TrajectoryStep, ids: Sequence[str], save: SaveMedia) -> list[dict[str, Any]]:
     references: dict[int | None, list[dict[str, str]]] = {}
     for index, inner in entry.delegated:
         references.setdefault(index, []).append({"trajectory_id": inner.id})

@@ -8,10 +8,10 @@ from freshspan.conventions.calls import RUN_SESSION
 from freshspan.prompts.joining.calls import Call
 from freshspan.prompts.joining.dialogue import OpenCalls
 from freshspan.prompts.joining.threads import Relation, Thread, Threads
-from freshspan.prompts.joining.tree import Caller, Tree
+from freshspan.prompts.joining.tree import CallSite, Tree
 from freshspan.prompts.model import Message, Text
 from freshspan.prompts.values import word
-from freshspan.prompts.writing.trajectories import Entry, Trajectory
+from freshspan.prompts.writing.trajectories import Trajectory, TrajectoryStep
 from freshspan.spans.ancestry import SpanKey, key_of
 
 
@@ -20,7 +20,7 @@ def fold(calls: Iterable[Call], tree: Tree) -> list[Trajectory]:
     threads, roots, ids = Threads(), [], Counter[str]()
     trajectories: dict[Thread, Trajectory] = {}
     #: For each span, the latest reply inside it that was not delegated further down.
-    latest: dict[SpanKey, tuple[Entry, Trajectory]] = {}
+    latest: dict[SpanKey, tuple[TrajectoryStep, Trajectory]] = {}
     for call in calls:
         link, caller, inherited = threads.add(call), call.caller, set[int]()
         line = [key_of(call.span), *map(key_of, tree.ancestors(call.span))]
@@ -59,7 +59,7 @@ def _join_compacted(trajectories: dict[Thread, Trajectory]) -> set[Trajectory]:
     return joined
 
 
-def _can_host(host: Caller, guest: Caller) -> bool:
+def _can_host(host: CallSite, guest: CallSite) -> bool:
     """One trace may serve several tenants, whose calls must not end up in one trajectory."""
     tenant = guest.tenant
     if guest.session_key == RUN_SESSION:
@@ -78,7 +78,7 @@ def _open(call: Call, ids: Counter[str]) -> Trajectory:
     )
 
 
-def _delegating_call(host: Entry, tree: Tree, caller: Caller) -> int | None:
+def _delegating_call(host: TrajectoryStep, tree: Tree, caller: CallSite) -> int | None:
     """The index of the tool call that the delegating span carries out."""
     open_calls, index = OpenCalls(host.message.tool_calls), None
     delegators = [*(each.caller.delegator for _, each in host.delegated), caller.delegator]
@@ -105,11 +105,13 @@ def _with_side_calls_inside(roots: list[Trajectory]) -> list[Trajectory]:
         earlier = (
             i for i in reversed(range(len(host.entries))) if 0 < (host.entries[i].time or 0) <= each.start
         )
-        notice = Entry(Message("system", (Text("A model call outside the conversation."),)), each.start)
+        notice = TrajectoryStep(
+            Message("system", (Text("A model call outside the conversation."),)), each.start
+        )
         notice.delegated.append((None, each))
         host.entries.insert(next(earlier, -1) + 1, notice)
     return kept
 
 
-def _owner(caller: Caller) -> object:
+def _owner(caller: CallSite) -> object:
     return caller.tenant, caller.delegator, None if caller.tenant.session else caller.agent

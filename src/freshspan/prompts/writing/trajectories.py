@@ -7,7 +7,7 @@ from typing import Any
 from freshspan.prompts.joining.calls import Call
 from freshspan.prompts.joining.dialogue import OpenCalls
 from freshspan.prompts.joining.threads import Link, Relation
-from freshspan.prompts.joining.tree import Caller
+from freshspan.prompts.joining.tree import CallSite
 from freshspan.prompts.model import Message, Other, Text, Tokens, Tool, ToolResult
 from freshspan.prompts.values import present
 
@@ -15,7 +15,7 @@ _BOUNDARY = {"context_management": {"type": "compaction", "boundary": "replace"}
 
 
 @dataclass(eq=False, slots=True)
-class Entry:
+class TrajectoryStep:
     """One step of a trajectory."""
 
     message: Message
@@ -34,22 +34,22 @@ class Entry:
 @dataclass(eq=False)
 class Trajectory:
     id: str
-    caller: Caller
+    caller: CallSite
     name: str
     version: str
     start: int
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TrajectoryStep] = field(default_factory=list)
     tools: dict[str, Tool] = field(default_factory=dict)
     calls: int = 0
     incomplete: list[str] = field(default_factory=list)
     #: The gist of every message in it.
     gists: set[int] = field(default_factory=set)
     #: The reply of the latest call, and the step whose tool calls the next results answer.
-    _reply: Entry | None = None
-    _asking: Entry | None = None
+    _reply: TrajectoryStep | None = None
+    _asking: TrajectoryStep | None = None
     _open_calls: OpenCalls = field(default_factory=OpenCalls)
 
-    def add(self, call: Call, link: Link, inherited: set[int]) -> Entry:
+    def add(self, call: Call, link: Link, inherited: set[int]) -> TrajectoryStep:
         """Add what a call's history has that is new, then its reply. `inherited` is its host's messages."""
         messages, known = call.dialogue, link.known
         # What follows the previous prompt is new even if it was said before, as "continue" often was.
@@ -94,21 +94,21 @@ class Trajectory:
     def _boundary(self, time: int | None, summaries: Sequence[str] = ()) -> None:
         notice = Message("system", (Text("The context was compacted."),))
         results = [(None, ToolResult("", "", (Text(text),))) for text in summaries]
-        self.entries.append(Entry(notice, time, results=[*results], extra=_BOUNDARY))
+        self.entries.append(TrajectoryStep(notice, time, results=[*results], extra=_BOUNDARY))
         self._asking = None
 
-    def _ask(self, entry: Entry) -> None:
+    def _ask(self, entry: TrajectoryStep) -> None:
         self._asking, self._open_calls = entry, OpenCalls(entry.message.tool_calls)
 
     def _message(self, message: Message, copied: bool = False) -> None:
         self.gists.add(message.gist)
         if message.role != "tool":
-            self.entries.append(Entry(message, copied=copied))
+            self.entries.append(TrajectoryStep(message, copied=copied))
             if message.role == "assistant":
                 self._ask(self.entries[-1])
         elif not self._answer(message.tool_results[0]):
             self.entries.append(
-                Entry(Message("system", ()), None, copied, results=[(None, message.tool_results[0])])
+                TrajectoryStep(Message("system", ()), None, copied, results=[(None, message.tool_results[0])])
             )
 
     def _answer(self, result: ToolResult) -> bool:
@@ -117,13 +117,15 @@ class Trajectory:
         self._asking.results.append((at, result))
         return True
 
-    def _add_reply(self, call: Call, link: Link) -> Entry:
+    def _add_reply(self, call: Call, link: Link) -> TrajectoryStep:
         prompt, span = call.prompt, call.span
         parts = prompt.reply.parts if prompt.reply else ()
         if summaries := [part for part in parts if isinstance(part, Other) and part.is_summary]:
             # The provider compacted while it answered, and from here on reads nothing earlier.
             self._boundary(span.start_time, [part.text for part in summaries])
-            self.entries += [Entry(each, copied=True) for each in call.dialogue if each.is_instruction]
+            self.entries += [
+                TrajectoryStep(each, copied=True) for each in call.dialogue if each.is_instruction
+            ]
             parts = tuple(part for part in parts if part not in summaries)
         extra = present(
             trace_id=f"{span.trace_id:032x}",
@@ -135,7 +137,7 @@ class Trajectory:
             )
             or None,
         )
-        entry = Entry(
+        entry = TrajectoryStep(
             Message("assistant", parts), span.end_time, False, prompt.tokens, prompt.model, extra=extra
         )
         self.entries.append(entry)
