@@ -7,7 +7,6 @@ from itertools import accumulate, islice, takewhile
 from msgspec import Struct
 
 from freshspan.conventions.roles import ASSISTANT, INSTRUCTION, OPAQUE, TOOL, USER
-from freshspan.engine.options import Options
 from freshspan.layout.outline import Outline
 
 # These spell roles as the letters of `freshspan.conventions.roles`.
@@ -17,6 +16,13 @@ _STEP = re.compile(r"A+(?:[^AT]*T)+")
 _ASSISTANT_RUN = re.compile(r"A+")
 #: Read backwards: a user message that follows an assistant message or opens the history.
 _TURN_START_REVERSED = re.compile(r"UI*(?:A|$)")
+
+
+class TurnLimits(Struct):
+    """The options `turns` and `max_turn_bytes`."""
+
+    turns: int
+    max_bytes: int | None
 
 
 class Cut(Struct):
@@ -137,17 +143,17 @@ def lossy_cut(roles: str) -> Cut:
     return Cut(start, tuple(match.start() for match in re.finditer(INSTRUCTION, roles[:start])))
 
 
-def history_windows(forms: Sequence[Outline], options: Options) -> list[set[int]]:
-    """For each form of a history, the positions that it keeps even if all of it has been delivered."""
-    if options.window == "turn":
-        return turn_windows(forms, options.turns, options.max_turn_bytes)
-    if options.window == "lossy":
-        return lossy_windows(forms)
+def delta_windows(forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]:
     return [delta_window(form.roles) for form in forms]
 
 
-def turn_windows(forms: Sequence[Outline], turns: int, max_bytes: int | None) -> list[set[int]]:
+def full_windows(forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]:
+    return [set(range(len(form))) for form in forms]
+
+
+def turn_windows(forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]:
     """The window of each form of a history. The last form that has roles is the one measured."""
+    turns, max_bytes = limits.turns, limits.max_bytes
     for measured in reversed(forms):
         if not is_opaque(measured.roles):
             break
@@ -165,7 +171,7 @@ def turn_windows(forms: Sequence[Outline], turns: int, max_bytes: int | None) ->
     ]
 
 
-def lossy_windows(forms: Sequence[Outline]) -> list[set[int]]:
+def lossy_windows(forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]:
     windows = []
     for form in forms:
         cut = lossy_cut(form.roles)
