@@ -19,6 +19,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import freshspan
+from freshspan.layout import VERSION
 from freshspan.layout.dictionaries import DICTIONARIES
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -166,10 +167,13 @@ def spoiled_layout(attributes, random):
         at = random.randrange(len(text))
         return text[:at] + random.choice(["", "A", "_", "=", "é"]) + text[at + 1 :]
     packed = base64.urlsafe_b64decode(text[2:] + "==")
-    content = json.loads(zlib.decompressobj(-15, DICTIONARIES["2"]).decompress(packed[8:]))
+    content = json.loads(zlib.decompressobj(-15, DICTIONARIES[VERSION]).decompress(packed[8:]))
     body, deflater = json.dumps(mutated(content, random)).encode(), zlib.compressobj(wbits=-15)
     checksum = packed[:4] + zlib.crc32(ledger.encode() + body).to_bytes(4, "big")
-    return "2:" + base64.urlsafe_b64encode(checksum + deflater.compress(body) + deflater.flush()).decode()
+    return (
+        f"{VERSION}:"
+        + base64.urlsafe_b64encode(checksum + deflater.compress(body) + deflater.flush()).decode()
+    )
 
 
 def check_layouts(spans, random):

@@ -25,6 +25,7 @@ def test_the_dictionaries_never_change():
     assert {version: zlib.crc32(text) for version, text in DICTIONARIES.items()} == {
         "1": 3061363014,
         "2": 2520693960,
+        "3": 1078586011,
     }
 
 
@@ -98,7 +99,7 @@ def test_a_shape_that_makes_no_sense_is_refused(shape, pieces):
 
 def test_an_unknown_version_is_refused():
     with pytest.raises(LayoutError, match="unknown version"):
-        layout.decode("3" + written([0, False, []])[1:], "ledger")
+        layout.decode("4" + written([0, False, []])[1:], "ledger")
 
 
 def test_no_layout_is_written_that_could_not_be_read():

@@ -18,14 +18,20 @@ from freshspan.layout.dictionaries import DICTIONARIES
 from freshspan.layout.pieces import shapes
 from freshspan.layout.runs import MAX_ITEMS, unpack_runs
 
-VERSION = "2"
+VERSION = "3"
 #: The most that a layout takes before it is deflated, and the most white space that it puts back.
 _MAX_BYTES = 4_000_000
 _SHORT_BYTES = 300
+#: The most holders that one span may name, since a reader fetches each of them.
+MAX_HOLDERS = 300
+#: How a body ends when its last field, `holders`, is empty.
+_NO_HOLDERS = b",[]]"
+_DAMAGED = "its layout is damaged or claims an absurd size"
 
 # A small window and table: setting up the default ones takes longer than the work.
 _DEFLATER = zlib.compressobj(wbits=-12, memLevel=3, zdict=DICTIONARIES[VERSION])
 _SPACE, _COMMA = re.compile(r"[ \t\r\n]*"), re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
+_TRACE_ID, _SPAN_ID = re.compile("[0-9a-f]{1,32}"), re.compile("[0-9a-f]{1,16}")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_ITEMS)]
 
@@ -86,6 +92,30 @@ class TextLayout(msgspec.Struct, array_like=True):
     event: Annotated[int, msgspec.Meta(ge=-1)] = -1
 
 
+class BorrowedItems(msgspec.Struct, array_like=True):
+    """Items of one list, such as tools, that a holder carries in its own list at the same address."""
+
+    #: The index of the list in `Layout.lists`.
+    list_index: Count
+    #: Both packed, and of equal count: this ledger's item `numbers[i]` is the holder's `their_numbers[i]`.
+    numbers: list[int]
+    their_numbers: list[int]
+
+
+class HolderLayout(msgspec.Struct, array_like=True):
+    """A span of another session that carries instructions or tools which this span leaves out."""
+
+    #: In lower-case hexadecimal.
+    trace_id: str
+    span_id: str
+    #: The holder's `freshspan.pool`. Another span with the same ids will not have it.
+    pool: str
+    #: Both packed, and of equal count: this pool's piece `pieces[i]` is the holder's `their_pieces[i]`.
+    pieces: list[int] = []
+    their_pieces: list[int] = []
+    lists: list[BorrowedItems] = []
+
+
 class Layout(msgspec.Struct, array_like=True):
     #: 0 with no hint in `metadata`, 1 where the hint made that attribute, 2 where it joined it.
     hint: Annotated[int, msgspec.Meta(ge=0, le=2)]
@@ -99,12 +129,15 @@ class Layout(msgspec.Struct, array_like=True):
     pieces: list[int] = []
     #: How many events the span has, if a text is in one.
     events: int = 0
+    holders: list[HolderLayout] = []
 
 
 def encode(layout: Layout, ledger: str, pool: str = "") -> str:
     body = msgspec.json.encode(layout)
     if len(body) > _MAX_BYTES or _spacing_bytes(layout) > _MAX_BYTES:
         raise LayoutError("the layout would be too large to read back")
+    if layout.holders and _borrows_too_much(layout):
+        raise LayoutError("the layout would borrow too much to read back")
     deflated = _deflate_short(body) if len(body) < _SHORT_BYTES else _deflate(body)
     packed = _checksum(pool) + _checksum(ledger, body) + deflated
     return f"{VERSION}:{base64.urlsafe_b64encode(packed).rstrip(b'=').decode()}"
@@ -112,6 +145,25 @@ def encode(layout: Layout, ledger: str, pool: str = "") -> str:
 
 def decode(text: object, ledger: str = "", pool: str | None = None) -> Layout:
     """`ledger` is the span's `freshspan.ledger` if it has one. Its pool is checked only if given."""
+    return _parse(_inflate(text, ledger, pool))
+
+
+def layout_of(attributes: Mapping[str, Any]) -> Layout:
+    """The layout of a span with these attributes. Raises `LayoutError`."""
+    return _parse(_body_of(attributes))
+
+
+def named_holders(attributes: Mapping[str, Any]) -> list[HolderLayout]:
+    """As `layout_of(attributes).holders`, but quick for the many spans that name none."""
+    body = _body_of(attributes)
+    return [] if body.endswith(_NO_HOLDERS) else _parse(body).holders
+
+
+def _body_of(attributes: Mapping[str, Any]) -> bytes:
+    return _inflate(attributes.get(LAYOUT), str(attributes.get(LEDGER, "")), str(attributes.get(POOL, "")))
+
+
+def _inflate(text: object, ledger: str, pool: str | None) -> bytes:
     version, _, payload = str(text).partition(":")
     if version not in DICTIONARIES:
         raise LayoutError("its layout is absent or of an unknown version")
@@ -124,16 +176,18 @@ def decode(text: object, ledger: str = "", pool: str | None = None) -> Layout:
         body = zlib.decompressobj(wbits=-15, zdict=DICTIONARIES[version]).decompress(packed[4:], _MAX_BYTES)
         if packed[:4] != _checksum(ledger, body):
             raise ValueError("wrong checksum")
+    except (ValueError, zlib.error) as error:
+        raise LayoutError(_DAMAGED) from error
+    return body
+
+
+def _parse(body: bytes) -> Layout:
+    try:
         layout = _decode_body(body)
         _check(layout)
-    except (ValueError, zlib.error, msgspec.DecodeError, RecursionError) as error:
-        raise LayoutError("its layout is damaged or claims an absurd size") from error
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise LayoutError(_DAMAGED) from error
     return layout
-
-
-def layout_of(attributes: Mapping[str, Any]) -> Layout:
-    """The layout of a span with these attributes. Raises `LayoutError`."""
-    return decode(attributes.get(LAYOUT), str(attributes.get(LEDGER, "")), str(attributes.get(POOL, "")))
 
 
 def _deflate(body: bytes) -> bytes:
@@ -165,7 +219,7 @@ def _check(layout: Layout) -> None:
     if len({(text.event, text.attribute) for text in layout.texts}) != len(layout.texts):
         raise ValueError("a text is named twice")
     needed = sum(shapes.read(text.shape).numbers for text in layout.texts)
-    if needed > MAX_ITEMS or needed != sum(map(len, unpack_runs(layout.pieces))):
+    if needed > MAX_ITEMS or needed != count_numbers(layout.pieces):
         raise ValueError("piece numbers do not fit the shapes")
     for entry in layout.lists:
         _check_distinct(entry.numbers, entry.length)
@@ -175,6 +229,32 @@ def _check(layout: Layout) -> None:
             raise ValueError("wrong number of times")
         if entry.spacing:
             _check_spacing(entry.spacing, entry.length)
+    _check_holders(layout)
+
+
+def _check_holders(layout: Layout) -> None:
+    for holder in layout.holders:
+        if not (_TRACE_ID.fullmatch(holder.trace_id) and _SPAN_ID.fullmatch(holder.span_id)):
+            raise ValueError("not the ids of a span")
+        if count_numbers(holder.pieces) != count_numbers(holder.their_pieces):
+            raise ValueError("borrowed pieces do not pair up")
+        for items in holder.lists:
+            if items.list_index >= len(layout.lists):
+                raise ValueError("items are borrowed for a list that is not there")
+            if count_numbers(items.numbers) != count_numbers(items.their_numbers):
+                raise ValueError("borrowed items do not pair up")
+    if _borrows_too_much(layout):
+        raise ValueError("too much is borrowed")
+
+
+def _borrows_too_much(layout: Layout) -> bool:
+    pieces = sum(count_numbers(holder.pieces) for holder in layout.holders)
+    items = sum(count_numbers(each.numbers) for holder in layout.holders for each in holder.lists)
+    return len(layout.holders) > MAX_HOLDERS or pieces + items > MAX_ITEMS
+
+
+def count_numbers(packed: Sequence[int]) -> int:
+    return sum(len(run) for run in unpack_runs(packed))
 
 
 def _check_distinct(packed: Sequence[int], length: int) -> None:

@@ -34,4 +34,6 @@ _VERSION_2 = (
     b'"+g1.)",-1],["input.value","o.a.o.j=))o.j+g1.))))",-1],["output.value","~",-1]],[0,1,0,1,1,-1,1],0]'
 )
 
-DICTIONARIES = {"1": _VERSION_1, "2": _VERSION_2}
+_VERSION_3 = _VERSION_2.replace(b"-1,1],0]", b"-1,1],0,[]]")
+
+DICTIONARIES = {"1": _VERSION_1, "2": _VERSION_2, "3": _VERSION_3}

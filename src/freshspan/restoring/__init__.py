@@ -1,6 +1,7 @@
 """Rebuild the original spans from bounded ones. It never guesses: what is not there is reported."""
 
 from freshspan.restoring.archive import Archive, group_of, is_bounded, is_history_span
+from freshspan.restoring.holders import holders_of
 from freshspan.restoring.results import ListState, MissingSpansError, Restored
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "MissingSpansError",
     "Restored",
     "group_of",
+    "holders_of",
     "is_bounded",
     "is_history_span",
 ]

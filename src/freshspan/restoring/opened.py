@@ -12,7 +12,7 @@ from freshspan.layout.attributes import CALL, LEDGER, POOL
 from freshspan.layout.lists import SpanList, SplitSpan, events, flat, in_event, reopen_lists
 from freshspan.layout.pieces import notes, shapes
 from freshspan.layout.runs import unpack_numbers
-from freshspan.restoring.pieces import PieceIndex, TooLarge
+from freshspan.restoring.pieces import FillsTooLarge, PieceIndex
 from freshspan.restoring.templates import Matcher, Template, is_whole
 from freshspan.spans import Changes, Event, Span, changed_content
 
@@ -20,7 +20,7 @@ MAX_COUNT = 2**53
 _INDEX = re.compile(r"\.[0-9]+(?=\.)")
 
 
-class Text(Struct):
+class MatchedText(Struct):
     """A text of the span that gives pieces or has holes."""
 
     layout: TextLayout
@@ -48,11 +48,11 @@ class Opened:
         self.ledger = str(span.attributes[LEDGER]) if LEDGER in span.attributes else None
         self.pool = str(span.attributes.get(POOL))
         self.call = count_in(span.attributes.get(CALL)) or 0
-        self.texts: list[Text] = []
+        self.texts: list[MatchedText] = []
         numbers, at = unpack_numbers(self.layout.pieces), 0
         for entry in self.layout.texts:
             shape = shapes.read(entry.shape)
-            text = Text(
+            text = MatchedText(
                 entry, None, Matcher(numbers[at : at + shape.numbers]), _INDEX.sub("", entry.attribute)
             )
             at += shape.numbers
@@ -63,7 +63,7 @@ class Opened:
                 continue
             self.texts.append(text)
 
-    def filled(self, pieces: PieceIndex, texts: Sequence[Text]) -> tuple[Span, list[Text], int]:
+    def filled(self, pieces: PieceIndex, texts: Sequence[MatchedText]) -> tuple[Span, list[MatchedText], int]:
         """Fill the holes of these texts. Return the span, the texts that keep some, and how many pieces lack.
 
         That count is -1 if the span would become too large.
@@ -77,7 +77,7 @@ class Opened:
             elif not is_whole(text.template):
                 try:
                     filled = pieces.fill(text.template, text.family)
-                except TooLarge:
+                except FillsTooLarge:
                     return self.span, self.texts_with_holes(), -1
                 changes.setdefault(text.layout.event, {})[text.layout.attribute] = filled.decode()
                 lacking += pieces.lacking
@@ -85,7 +85,7 @@ class Opened:
         content = changed_content(self.span.attributes, self.span.events, changes)
         return self.span.with_content(*content), incomplete, lacking
 
-    def texts_with_holes(self) -> list[Text]:
+    def texts_with_holes(self) -> list[MatchedText]:
         return [text for text in self.texts if text.template is None or not is_whole(text.template)]
 
     def lists(self, attributes: Mapping[str, Any], span_events: Sequence[Event]) -> Lists:
@@ -116,7 +116,7 @@ class Opened:
         return value.encode()
 
 
-def texts_in(entry: ListLayout, texts: Sequence[Text]) -> list[Text]:
+def texts_in(entry: ListLayout, texts: Sequence[MatchedText]) -> list[MatchedText]:
     """Those of the texts that hold this list, or part of it."""
     if entry.codec == events.CODEC:
         return [text for text in texts if text.layout.event >= 0]
@@ -130,7 +130,7 @@ def texts_in(entry: ListLayout, texts: Sequence[Text]) -> list[Text]:
     ]
 
 
-def may_have_holes(item: Any, entry: ListLayout, texts: Sequence[Text]) -> bool:
+def may_have_holes(item: Any, entry: ListLayout, texts: Sequence[MatchedText]) -> bool:
     """Whether an item may lack a piece, given the texts of its list that have holes.
 
     Export removes nothing from a ledger's item but what is inside its strings, and mostly leaves a note.

@@ -10,7 +10,7 @@ _MAX_COPIES = 8
 _MAX_REMEMBERED_BYTES, _RECENT_POOLS = 8 * 2**20, 16
 
 
-class TooLarge(ValueError):
+class FillsTooLarge(ValueError):
     """The holes would fill to more than any span that was exported."""
 
 
@@ -48,7 +48,7 @@ class PieceIndex:
             self.forget_filled()
 
     def fill(self, template: Template, attribute: str) -> bytes:
-        """The text with every hole filled that can be. Raises `TooLarge`.
+        """The text with every hole filled that can be. Raises `FillsTooLarge`.
 
         A copy from the same attribute is preferred: it went through the same redaction.
         """
@@ -76,14 +76,14 @@ class PieceIndex:
                     found = [text for text in found if notes.emptied(text) == part.stub]
                 self.lacking += len(pieces) - len(found)
                 if size + sum(map(len, found)) + len(part.separator) * len(found) > self._room:
-                    raise TooLarge
+                    raise FillsTooLarge
                 is_stub = part.stub and len(found) < len(pieces)
                 part = part.stub if is_stub else part.separator.join([*found, b""])
             elif isinstance(part, Quoted):
                 part = quoting.quote(part.style, self._joined(part.inside, depth + 1))
             parts.append(part)
             if (size := size + len(part)) > self._room:
-                raise TooLarge
+                raise FillsTooLarge
         return b"".join(parts)
 
     def _piece(self, number: int, depth: int) -> bytes | None:
@@ -101,7 +101,7 @@ class PieceIndex:
                 self._known[number] = text
                 self._filled_bytes += 0 if is_whole(template) else len(text)
                 if self._filled_bytes > self._most_filled_bytes:
-                    raise TooLarge
+                    raise FillsTooLarge
                 break
         self.lacking = lacking
         return self._known[number]

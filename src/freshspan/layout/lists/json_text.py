@@ -19,6 +19,7 @@ from freshspan.layout import Address
 from freshspan.layout.lists.base import Recall, SpanList
 from freshspan.layout.lists.json_lists import JsonArray, JsonSingle
 from freshspan.layout.lists.paths import Node, Path
+from freshspan.layout.literals import JSON_STRING
 from freshspan.layout.outline import OutlineBuilder, PrefixHasher
 
 CODEC, SINGLE_CODEC = "json", "json-one"
@@ -28,10 +29,9 @@ _MAX_DEPTH = 500
 _WIDE = "w" if sys.version_info >= (3, 13) else "u"
 
 _W = r"[ \t\r\n]*"
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _SPACE = re.compile(_W)
 _COMMA = re.compile(f"{_W},{_W}")
-_FIRST_NAME, _NEXT_NAME = (re.compile(f"{comma}{_W}({_STRING}){_W}:{_W}") for comma in ("", f"{_W},"))
+_FIRST_NAME, _NEXT_NAME = (re.compile(f"{comma}{_W}({JSON_STRING}){_W}:{_W}") for comma in ("", f"{_W},"))
 _FIRST_ITEM = re.compile(rf"{_W}(?![ \t\r\n\]])")
 _BATCH = re.compile(rf'\[{_W}\[{_W}(?:"(\w{{1,16}})")?')
 _CONTAINER = re.compile(rf"{_W}[\[{{]")
