@@ -14,7 +14,7 @@ from graphql import FieldNode, OperationDefinitionNode, Undefined, print_ast, va
 
 from freshspan.proxy.reading.exchange import Declined, Plan, encode
 from freshspan.proxy.reading.phoenix.examples import changed_parts
-from freshspan.proxy.reading.phoenix.projects import Phoenix, Project, parse_reply, row_number
+from freshspan.proxy.reading.phoenix.projects import Lookups, Project, parse_reply, row_number
 from freshspan.proxy.reading.phoenix.selections import MARKER, spliced, start_of
 from freshspan.proxy.reading.phoenix.whole_span import METADATA_MISSING
 from freshspan.sources.errors import SourceError
@@ -39,14 +39,14 @@ Json = dict[str, Any]
 
 
 def plan(
-    phoenix: Phoenix, request: Json, operation: OperationDefinitionNode, fields: Sequence[FieldNode]
+    lookups: Lookups, request: Json, operation: OperationDefinitionNode, fields: Sequence[FieldNode]
 ) -> Plan | None:
     variables, additions = request.get("variables") or {}, {}
     edits: list[tuple[int, int, str]] = []
     for field in fields:
         given = value_from_ast_untyped(field.arguments[0].value, variables) if field.arguments else {}
         given = {name: value for name, value in given.items() if value is not Undefined}
-        if examples := _examples(phoenix, given.pop("spanIds")):
+        if examples := _examples(lookups, given.pop("spanIds")):
             name, alias = f"{MARKER}{len(edits)}", "" if field.alias else f"{MUTATION}: "
             additions[name] = {"datasetVersionMetadata": {}, **given, "examples": examples}
             directives = " ".join(map(print_ast, field.directives or ()))
@@ -66,17 +66,17 @@ def plan(
         (*heading, f"mutation {operation.name.value if operation.name else ''}({', '.join(declared)})")
     )
     rewritten = request | {"query": spliced(request["query"], edits), "variables": variables | additions}
-    return Plan(partial(_finish, phoenix, list(additions.values())), encode(rewritten))
+    return Plan(partial(_finish, lookups, list(additions.values())), encode(rewritten))
 
 
-def _examples(phoenix: Phoenix, node_ids: Sequence[str]) -> list[Json]:
+def _examples(lookups: Lookups, node_ids: Sequence[str]) -> list[Json]:
     """What Phoenix would make of these spans had they not been bounded; or nothing, if none was."""
     ordered = sorted(set(node_ids), key=lambda each: row_number(each, "Span") or 0)
     by_project: dict[Project, dict[str, str]] = {}
-    for node_id, span in zip(ordered, phoenix.nodes(ordered, _IDS), strict=True):
+    for node_id, span in zip(ordered, lookups.nodes(ordered, _IDS), strict=True):
         by_project.setdefault(Project(span["project"]["id"], True), {})[span["spanId"]] = node_id
     try:
-        return _restored_examples(phoenix, ordered, by_project)
+        return _restored_examples(lookups, ordered, by_project)
     except SourceError as error:
         # Left to Phoenix, the dataset would get short prompts for good.
         message = f"Nothing was added, since freshspan could not restore the spans: {error}"
@@ -84,17 +84,17 @@ def _examples(phoenix: Phoenix, node_ids: Sequence[str]) -> list[Json]:
 
 
 def _restored_examples(
-    phoenix: Phoenix, ordered: Sequence[str], by_project: Mapping[Project, Mapping[str, str]]
+    lookups: Lookups, ordered: Sequence[str], by_project: Mapping[Project, Mapping[str, str]]
 ) -> list[Json]:
     """`by_project` has the GraphQL id of each span id."""
-    bounded = {project: phoenix.find_bounded(project, span_ids) for project, span_ids in by_project.items()}
+    bounded = {project: lookups.find_bounded(project, span_ids) for project, span_ids in by_project.items()}
     if not any(bounded.values()):
         return []
 
-    spans = dict(zip(ordered, phoenix.nodes(ordered, _EXAMPLES), strict=True))
+    spans = dict(zip(ordered, lookups.nodes(ordered, _EXAMPLES), strict=True))
     examples = {node_id: _example(node_id, span, _metadata(span)) for node_id, span in spans.items()}
     for project, stored in bounded.items():
-        for whole in phoenix.restore(project, stored):
+        for whole in lookups.restore(project, stored):
             node_id = by_project[project][whole.span_id]
             example = _example(node_id, spans[node_id], whole.nested.get("metadata")) | changed_parts(whole)
             if missing := whole.outcome.missing:
@@ -133,24 +133,24 @@ def _annotation(annotation: Json) -> Json:
     }
 
 
-def _finish(phoenix: Phoenix, additions: Sequence[Json], body: bytes) -> None:
+def _finish(lookups: Lookups, additions: Sequence[Json], body: bytes) -> None:
     if not parse_reply(body).get("errors"):
         for addition in additions:
-            _mend_annotations(phoenix, addition["datasetId"], addition["examples"])
+            _mend_annotations(lookups, addition["datasetId"], addition["examples"])
 
 
-def _mend_annotations(phoenix: Phoenix, dataset: str, examples: Sequence[Mapping[str, Any]]) -> None:
+def _mend_annotations(lookups: Lookups, dataset: str, examples: Sequence[Mapping[str, Any]]) -> None:
     """`addExamplesToDataset` keeps one annotation of each name, and not its author. This makes a version."""
     annotated = {each["spanId"]: each["metadata"] for each in examples if each["metadata"]["annotations"]}
     if not annotated:
         return
-    edges = phoenix.ask(_NEWEST_EXAMPLES, dataset=dataset, count=len(examples))["node"]["examples"]["edges"]
+    edges = lookups.ask(_NEWEST_EXAMPLES, dataset=dataset, count=len(examples))["node"]["examples"]["edges"]
     added = {edge["node"]["span"]["id"]: edge["node"]["id"] for edge in edges if edge["node"]["span"]}
     operations = [
         {"replace": {"exampleId": added[span], "field": "METADATA", "value": annotated[span]}}
         for span in annotated.keys() & added.keys()
     ]
     description = "The spans' annotations in full"
-    phoenix.ask(
+    lookups.ask(
         _PATCH, input={"datasetId": dataset, "operations": operations, "versionDescription": description}
     )

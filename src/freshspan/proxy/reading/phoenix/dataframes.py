@@ -17,7 +17,7 @@ from freshspan.proxy.reading.exchange import Caller, Plan, encode
 from freshspan.proxy.reading.groups import log_failure
 from freshspan.proxy.reading.phoenix import arrays
 from freshspan.proxy.reading.phoenix.frames import Frame, Row, join_body, split_body
-from freshspan.proxy.reading.phoenix.projects import IS_BOUNDED, Phoenix, Project
+from freshspan.proxy.reading.phoenix.projects import IS_BOUNDED, Lookups, Project
 from freshspan.proxy.reading.phoenix.selections import MARKER
 from freshspan.proxy.reading.phoenix.whole_span import WholeSpan, patched, value_at
 from freshspan.restoring import is_history_span
@@ -54,7 +54,7 @@ def plan(caller: Caller, url: URL, body: bytes) -> Plan | None:
     project = Project(next(filter(None, [*names, request.get("project_name")]), "default"), False)
     sent = [_with_ids(query) if _has_selected_content(query) else query for query in queries]
     sent += (_for_arrays(query) for query in queries if arrays.keys_of(query))
-    restore = partial(_restore, Phoenix(caller), project, queries)
+    restore = partial(_restore, Lookups(caller), project, queries)
     return Plan(
         restore,
         encode(request | {"queries": sent}) if sent != queries else None,
@@ -90,7 +90,7 @@ def _selecting_arrays(query: Query) -> Query:
     return query | {"select": query.get("select", {}) | added}
 
 
-def _restore(phoenix: Phoenix, project: Project, queries: Sequence[Query], body: bytes) -> bytes | None:
+def _restore(lookups: Lookups, project: Project, queries: Sequence[Query], body: bytes) -> bytes | None:
     if b"freshspan" not in body:
         return None
     delimiter, frames = split_body(body)
@@ -98,23 +98,23 @@ def _restore(phoenix: Phoenix, project: Project, queries: Sequence[Query], body:
     for position, query in enumerate(queries):
         if keys := arrays.keys_of(query):
             frame = next(with_arrays)
-            if _restore_selected(phoenix, project, _selecting_arrays(query), frame):
+            if _restore_selected(lookups, project, _selecting_arrays(query), frame):
                 # Phoenix gives such rows in the order in which their spans arrived, which no column tells.
                 frame.sort_by(f"{MARKER}_end")
                 arrays.apply(query, frame, {part: frame.take(f"{MARKER}_{part}") for part in keys})
                 frames[position] = frame
         elif _has_selected_content(query):
-            _restore_selected(phoenix, project, query, frames[position])
+            _restore_selected(lookups, project, query, frames[position])
         elif "select" not in query:
-            _restore_all_columns(phoenix, project, frames[position])
+            _restore_all_columns(lookups, project, frames[position])
     return join_body(delimiter, frames)
 
 
-def _restore_all_columns(phoenix: Phoenix, project: Project, frame: Frame) -> None:
+def _restore_all_columns(lookups: Lookups, project: Project, frame: Frame) -> None:
     columns = frame.columns
     names = sorted({*(name.removeprefix(COLUMN) for name in columns), *_MAY_BE_ABSENT}, key=len, reverse=True)
     rows = {row[frame.index[0]]: row for row in frame.rows if row.get(columns.get(f"{COLUMN}freshspan", ""))}
-    for whole in _restored(phoenix, project, frame, rows):
+    for whole in _restored(lookups, project, frame, rows):
         row, records = rows[whole.span_id], (whole.stored.record, whole.record)
         for name, cell in changed_cells(*records, names):
             label, attribute = frame.column(name), name.removeprefix(COLUMN)
@@ -128,7 +128,7 @@ def _restore_all_columns(phoenix: Phoenix, project: Project, frame: Frame) -> No
         frame.drop_empty(COLUMN)
 
 
-def _restore_selected(phoenix: Phoenix, project: Project, query: Query, frame: Frame) -> bool:
+def _restore_selected(lookups: Lookups, project: Project, query: Query, frame: Frame) -> bool:
     """Take the added columns out, and restore the others. Returns whether any span was bounded."""
     marked = zip(frame.take(_SPAN_ID), frame.take(_BOOKKEEPING), frame.rows, strict=True)
     rows = {span_id: row for span_id, bookkeeping, row in marked if bookkeeping}
@@ -141,7 +141,7 @@ def _restore_selected(phoenix: Phoenix, project: Project, query: Query, frame: F
         cells[frame.index[0]] = path
     # Without its attributes, nothing else in a row would say that it is not whole.
     missing = dict.fromkeys(rows, 1)
-    for whole in _restored(phoenix, project, frame, rows):
+    for whole in _restored(lookups, project, frame, rows):
         rows[whole.span_id].update({label: value_at(whole.nested, path) for label, path in cells.items()})
         missing[whole.span_id] = whole.outcome.missing
     for span_id, row in rows.items():
@@ -150,11 +150,11 @@ def _restore_selected(phoenix: Phoenix, project: Project, query: Query, frame: F
     return True
 
 
-def _restored(phoenix: Phoenix, project: Project, frame: Frame, rows: dict[str, Row]) -> Iterator[WholeSpan]:
+def _restored(lookups: Lookups, project: Project, frame: Frame, rows: dict[str, Row]) -> Iterator[WholeSpan]:
     """The spans of these rows. A span that only carried messages ahead leaves `rows` and the frame."""
     dropped = set()
     try:
-        for whole in phoenix.restore(project, phoenix.find_bounded(project, rows)):
+        for whole in lookups.restore(project, lookups.find_bounded(project, rows)):
             if is_history_span(whole.stored.span) and whole.outcome.restored:
                 dropped.add(id(rows.pop(whole.span_id)))
             else:

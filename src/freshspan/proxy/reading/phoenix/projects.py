@@ -77,7 +77,7 @@ def parse_reply(body: bytes) -> dict[str, Any]:
     return reply
 
 
-class Phoenix:
+class Lookups:
     """What one request asks of Phoenix besides itself."""
 
     def __init__(self, caller: Caller) -> None:

@@ -12,7 +12,7 @@ from yarl import URL
 
 from freshspan.layout.attributes import BOOKKEEPING
 from freshspan.proxy.reading.exchange import Caller, Plan, encode
-from freshspan.proxy.reading.phoenix.projects import Phoenix, Project
+from freshspan.proxy.reading.phoenix.projects import Lookups, Project
 from freshspan.proxy.reading.phoenix.whole_span import StoredSpan, WholeSpan
 from freshspan.restoring import is_history_span
 from freshspan.sources import shapes
@@ -26,10 +26,10 @@ _NO_VALUE = dict.fromkeys(f"{kind}_value" for kind in sorted([*_VALUE_FIELDS.val
 
 def plan(caller: Caller, url: URL, body: bytes) -> Plan | None:
     match = PATH.search(url.raw_path)
-    return match and Plan(partial(_restore, Phoenix(caller), Project.of(unquote(match[1])), bool(match[2])))
+    return match and Plan(partial(_restore, Lookups(caller), Project.of(unquote(match[1])), bool(match[2])))
 
 
-def _restore(phoenix: Phoenix, project: Project, is_otlp: bool, body: bytes) -> bytes | None:
+def _restore(lookups: Lookups, project: Project, is_otlp: bool, body: bytes) -> bytes | None:
     if b'"freshspan.' not in body:
         return None
     page = json.loads(body)
@@ -38,7 +38,7 @@ def _restore(phoenix: Phoenix, project: Project, is_otlp: bool, body: bytes) -> 
         bounded = [
             key for key, span in spans.items() if any(p["key"] in BOOKKEEPING for p in span["attributes"])
         ]
-        stored = phoenix.find_bounded(project, bounded)
+        stored = lookups.find_bounded(project, bounded)
     else:
         spans = {span["context"]["span_id"]: span for span in page["data"]}
         records = (span for span in spans.values() if not span["attributes"].keys().isdisjoint(BOOKKEEPING))
@@ -47,7 +47,7 @@ def _restore(phoenix: Phoenix, project: Project, is_otlp: bool, body: bytes) -> 
     # Phoenix's client takes an empty page for the last one.
     is_all_history = sum(is_history_span(each.span) for each in stored) == len(spans)
     is_changed = False
-    for whole in phoenix.restore(project, stored):
+    for whole in lookups.restore(project, stored):
         if not whole.outcome.restored or is_all_history:
             continue
         is_changed = True

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from freshspan.proxy.reading.phoenix.projects import Phoenix, Project
+from freshspan.proxy.reading.phoenix.projects import Lookups, Project
 
 _PAGE = "{ pageInfo { hasNextPage endCursor } edges { node { rootSpan { spanId parentId } } } }"
 _FIRST_PAGE = "on ProjectSession { project { id } traces(first: 1000) " + _PAGE + " }"
@@ -19,25 +19,25 @@ class Session(NamedTuple):
 
 
 def shown_spans(
-    phoenix: Phoenix, sessions: Sequence[Session]
+    lookups: Lookups, sessions: Sequence[Session]
 ) -> dict[Session, tuple[Project, dict[str, str]]]:
     """Of each session that has a root span: its project, and the span id for "input" and for "output"."""
-    cache, identity = phoenix.caller.cache, phoenix.caller.identity
+    cache, identity = lookups.caller.cache, lookups.caller.identity
     shown = {session: known for session in sessions if (known := cache.get((identity, session)))}
     unknown = [session for session in sessions if session not in shown]
-    nodes = phoenix.nodes([session.node_id for session in unknown], _FIRST_PAGE)
+    nodes = lookups.nodes([session.node_id for session in unknown], _FIRST_PAGE)
     for session, node in zip(unknown, nodes, strict=True):
-        if ids := list(_root_ids(phoenix, session, node["traces"])):
+        if ids := list(_root_ids(lookups, session, node["traces"])):
             shown[session] = Project(node["project"]["id"], True), {"input": ids[0], "output": ids[-1]}
             cache.put((identity, session), shown[session], 0, cache.expiry())
     return shown
 
 
-def _root_ids(phoenix: Phoenix, session: Session, page: Mapping[str, Any]) -> Iterator[str]:
+def _root_ids(lookups: Lookups, session: Session, page: Mapping[str, Any]) -> Iterator[str]:
     while True:
         roots = (edge["node"]["rootSpan"] for edge in page["edges"])
         yield from (root["spanId"] for root in roots if root and root["parentId"] is None)
         if not page["pageInfo"]["hasNextPage"]:
             return
         after = page["pageInfo"]["endCursor"]
-        page = phoenix.ask(_NEXT_PAGE, id=session.node_id, after=after)["node"]["traces"]
+        page = lookups.ask(_NEXT_PAGE, id=session.node_id, after=after)["node"]["traces"]
