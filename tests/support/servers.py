@@ -1,4 +1,4 @@
-"""Start a real Phoenix, Jaeger or Collector on loopback, for the length of a `with` block.
+"""Start a real Phoenix, Postgres, Jaeger or Collector on loopback, for the length of a `with` block.
 
 scripts/servers installs the programs, and names them in the environment. It uses this module to start the
 servers that all tests share, so only the standard library is imported here.
@@ -6,13 +6,16 @@ servers that all tests share, so only the standard library is imported here.
 
 import json
 import os
+import secrets
+import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import time
 import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 STARTUP_SECONDS = 400
@@ -60,16 +63,56 @@ def free_addresses(count):
 
 
 @contextmanager
-def phoenix(**settings):
-    """An empty Phoenix with more `PHOENIX_*` settings. `url` serves its UI, its API and /v1/traces."""
+def phoenix(folder=None, database=None, program="TEST_PHOENIX_PYTHON", **settings):
+    """A Phoenix with more `PHOENIX_*` settings. `url` serves its UI, its API and /v1/traces.
+
+    It keeps its spans at `database_url`: in the Postgres `database` if one is given, and otherwise in the
+    SQLite file phoenix.db. That is in `folder`, which is left as it is on exit, or else in a temporary one.
+    """
     (address,) = free_addresses(1)
     with _Server() as server:
+        working = Path(folder or server.folder).resolve()
         server.url = f"http://{address}"
-        place = {"PHOENIX_PORT": address.split(":")[1], "PHOENIX_WORKING_DIR": str(server.folder)}
-        command = [setting("TEST_PHOENIX_PYTHON"), "-c", PHOENIX_WITHOUT_GRPC, "serve"]
+        server.database_url = database or f"sqlite:///{working}/phoenix.db"
+        place = {
+            "PHOENIX_PORT": address.split(":")[1],
+            "PHOENIX_WORKING_DIR": str(working),
+            "PHOENIX_SQL_DATABASE_URL": server.database_url,
+        }
+        command = [setting(program), "-c", PHOENIX_WITHOUT_GRPC, "serve"]
         server.start(command, PHOENIX_SETTINGS | place | settings)
         server.wait_until(_answers, f"{server.url}/healthz")
         yield server
+
+
+@contextmanager
+def postgres():
+    """An empty Postgres, which asks for no password. Give its `url` to `new_database`."""
+    (address,) = free_addresses(1)
+    programs = Path(setting("TEST_POSTGRES_PROGRAMS"))
+    # Postgres refuses to run as root.
+    user = "nobody" if os.geteuid() == 0 else None
+    with _Server() as server:
+        if user:
+            shutil.chown(server.folder, user)
+        initdb = [programs / "initdb", "data", "--username=postgres", "--encoding=UTF8", "--no-locale", "-N"]
+        subprocess.run(initdb, cwd=server.folder, user=user, capture_output=True, check=True)
+        server.url = f"postgresql://postgres@{address}"
+        # No Unix socket, and no waiting for the disk.
+        flags = ["-D", "data", "-h", "127.0.0.1", "-p", address.split(":")[1], "-k", "", "-F"]
+        server.start([programs / "postgres", *flags], {}, user)
+        # Its other processes have groups of their own, so it must be asked to end them.
+        server.callback(server.stop, signal.SIGQUIT)
+        server.wait_until(_takes_queries, server.url)
+        yield server
+
+
+def new_database(postgres_url=None):
+    """The address of a new, empty database; by default in the Postgres that scripts/servers runs."""
+    postgres_url = postgres_url or setting("TEST_POSTGRES_URL")
+    name = f"phoenix_{secrets.token_hex(4)}"
+    _psql(postgres_url, f"CREATE DATABASE {name}").check_returncode()
+    return f"{postgres_url}/{name}"
 
 
 @contextmanager
@@ -135,21 +178,22 @@ class _Server(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="freshspan-server-")))
         self.log = self.folder / "log"
 
-    def start(self, command, variables):
+    def start(self, command, variables, user=None):
         # The caller's own settings could point a server at a real database or collector.
         inherited = {key: os.environ[key] for key in ("PATH", "HOME", "LANG") if key in os.environ}
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                command,
-                cwd=self.folder,
-                env=inherited | variables,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        self.callback(self._kill)
+        self._launch = partial(
+            subprocess.Popen,
+            command,
+            cwd=self.folder,
+            env=inherited | variables,
+            user=user,
+            start_new_session=True,
+        )
+        self._run()
+        self.callback(self.kill)
 
     def wait_until(self, probe, target):
+        self._readiness = probe, target
         deadline = time.monotonic() + STARTUP_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError), probe(target):
@@ -157,10 +201,26 @@ class _Server(ExitStack):
             time.sleep(0.1)
         raise RuntimeError(f"{self.process.args[0]} did not start:\n{self.log.read_text()[-3000:]}")
 
-    def _kill(self):
-        with suppress(ProcessLookupError):
+    def stop(self, number=signal.SIGTERM):
+        """Let it shut down cleanly, and wait until it has."""
+        self.process.send_signal(number)
+        self.process.wait(STARTUP_SECONDS)
+
+    def kill(self):
+        """End it as a crash would."""
+        if self.process.returncode is None:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+
+    def restart(self):
+        """Run it again, at the same address and on the same data. It is stopped first if it still runs."""
+        self.stop()
+        self._run()
+        self.wait_until(*self._readiness)
+
+    def _run(self):
+        with self.log.open("a") as log:
+            self.process = self._launch(stdout=log, stderr=log)
 
 
 def _answers(url):
@@ -170,3 +230,14 @@ def _answers(url):
 def _listens(address):
     host, port = address.split(":")
     return socket.create_connection((host, int(port)), timeout=5)
+
+
+def _takes_queries(postgres_url):
+    if _psql(postgres_url, "SELECT 1").returncode:
+        raise ConnectionError
+    return nullcontext()
+
+
+def _psql(postgres_url, statement):
+    program = Path(setting("TEST_POSTGRES_PROGRAMS"), "psql")
+    return subprocess.run([program, "-X", postgres_url, "-c", statement], env={}, capture_output=True)
