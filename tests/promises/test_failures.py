@@ -124,9 +124,9 @@ def test_a_span_that_is_recorded_but_not_sampled_is_never_referred_to():
     [
         "sdk.scopes.start",
         "sdk.scopes.Scope.end",
-        "engine.places.Places.place",
+        "engine.owners.places.Places.place",
         "engine.store.Store.admit",
-        "engine.calls.AdmittedCall.build",
+        "engine.history.calls.AdmittedCall.build",
     ],
 )
 def test_a_fault_of_ours_costs_no_span_and_logs_no_content(broken, monkeypatch, caplog):

@@ -215,7 +215,7 @@ def test_a_flush_is_bounded_however_small_its_spans():
     assert rig.freshness == "F" * 5 + "s" * 495
 
 
-@pytest.mark.parametrize(("options", "is_larger"), [({}, True), ({"max_request_bytes": 3 * MB}, False)])
+@pytest.mark.parametrize(("options", "is_larger"), [({}, True), ({"max_request_bytes": 4_000_000}, False)])
 def test_the_default_size_gives_way_to_a_slow_backend_with_a_backlog(options, is_larger, monkeypatch):
     def play(tracer):
         for number in range(90):

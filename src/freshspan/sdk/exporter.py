@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -30,12 +29,12 @@ class FreshnessSpanExporter(SpanExporter):
     def __init__(self, exporter: SpanExporter, **options: "Unpack[OptionArguments]") -> None:
         if not is_exporter(exporter):
             raise TypeError(f"pass a SpanExporter, such as OTLPSpanExporter(), not {described(exporter)}")
-        inherited = {}
+        inherited = None
         if isinstance(exporter, FreshnessSpanExporter):
             # Two in a row would each split requests, and the outer one would misjudge what arrived.
-            inherited = asdict(exporter._pipeline.options)
+            inherited = exporter._pipeline.options
             exporter = exporter._pipeline.exporter
-        self._pipeline = Pipeline(exporter, Options.resolve(inherited | options))
+        self._pipeline = Pipeline(exporter, Options.resolve(options, inherited))
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         """Succeeds if every span was delivered. What a lost one carried goes out with later spans."""

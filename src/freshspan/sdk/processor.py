@@ -25,9 +25,11 @@ class FreshnessSpanProcessor(SpanProcessor):
             `"lossy"` (cannot be restored) or `"full"`.
         turns: How many turns the `turn` window keeps. Default 1.
         max_turn_bytes: How much of those turns it keeps, or None for all. Default 16,384.
-        share_within: `"session"` (default), or `"trace"` so that no span depends on another trace.
+        share_within: `"session"` (default); `"trace"`, so that no span depends on another trace; or
+            `"service"`, so that sessions share instructions and tools. That needs the window `"delta"`.
         resend: Whether some calls carry earlier messages again, to mend what a backend lost. Default True.
-        max_request_bytes: The most that one request to the exporter holds. Default 4,000,000.
+        max_request_bytes: The most that one request to the exporter holds. By default 4,000,000, and more
+            while the backend is slow. A value that is given is never exceeded.
         max_state_bytes: The most memory that ledgers take. Default 64,000,000.
         lift_limits: Whether messages and tool definitions are exempt from the SDK's default limits of 128
             attributes and events. Default True.

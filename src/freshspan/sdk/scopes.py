@@ -79,7 +79,7 @@ class Scope(Struct, eq=False):
         return agents
 
 
-class _Entry(weakref.ref[ReadableSpan]):
+class _SpanReference(weakref.ref[ReadableSpan]):
     """A weak reference that knows its two keys in `_scopes`."""
 
     __slots__ = ("identity", "ids")
@@ -89,7 +89,7 @@ class _Entry(weakref.ref[ReadableSpan]):
 
 def start(span: Any) -> Scope:
     """Note one of the SDK's spans under its parent. It is forgotten when the span object is."""
-    entry, context, above = _Entry(span, _forget), span._context, span._parent
+    entry, context, above = _SpanReference(span, _forget), span._context, span._parent
     entry.identity = identity = id(context)
     # The trace id and the span id, which are far quicker to read so than by name.
     entry.ids = ids = context[:2]
@@ -114,13 +114,13 @@ def find(context: SpanContext) -> Scope | None:
     return _scopes.get(id(context)) or _scopes.get(context[:2])
 
 
-def _forget(entry: _Entry, scopes: dict[Hashable, Scope] = _scopes) -> None:
+def _forget(entry: _SpanReference, scopes: dict[Hashable, Scope] = _scopes) -> None:
     # `scopes` is bound here, since spans are also collected while the interpreter clears this module.
     if scopes.pop(entry.identity, None) is scopes.get(entry.ids):
         scopes.pop(entry.ids, None)
 
 
-def _summary_of(parent: Scope, child: _Entry) -> Scope:
+def _summary_of(parent: Scope, child: _SpanReference) -> Scope:
     """A new top for a chain that has grown too long. It passes on the session and the user alone."""
     lineage = parent.lineage()
     facts, is_orphan = tenant_of(lineage.facts), not lineage.is_whole

@@ -20,12 +20,11 @@ Convert = Callable[[Span], ReadableSpan]
 _GRACE_SHARE, _MIN_GRACE_SECONDS, _MAX_GRACE_SECONDS = 0.15, 0.25, 2.5
 #: Requests grow beyond the default if they take this long, or `SLOW_SECONDS` while the queue is backing up.
 _VERY_SLOW_SECONDS = 0.5
-_DEFAULT_MAX_BYTES = Options().max_request_bytes
 #: The OTLP exporters drop a request over 64 MiB. After retries or a time-out, they fail no sooner than this.
 _EXPORTERS_MAX_BYTES, _RETRIES_SECONDS = 64_000_000, 5
 
 
-class _Delivery:
+class _Sending:
     """One batch on its way."""
 
     def __init__(self, batch: Batch, search: Search, convert: Convert, backlog: private.Backlog) -> None:
@@ -45,15 +44,16 @@ class Sender:
     def __init__(self, exporter: SpanExporter, options: Options, problems: Problems, clock: Clock) -> None:
         self._exporter, self._problems, self._clock = exporter, problems, clock
         self._max_bytes, self._limit = options.max_request_bytes, RequestLimit(clock)
+        self._may_grow = options.requests_may_grow
         #: The seconds that the backend last took to answer.
         self._round_trip = 0.0
         #: The last batch that was left to go on in the background.
-        self._background: _Delivery | None = None
+        self._background: _Sending | None = None
 
     def send(self, batch: Batch, convert: Convert, backlog: private.Backlog) -> bool:
         """Whether all of the batch was delivered."""
         self.wait()
-        delivery = _Delivery(batch, self._limit.search(self._max_bytes), convert, backlog)
+        delivery = _Sending(batch, self._limit.search(self._max_bytes), convert, backlog)
         self._run(delivery)
         return not delivery.failed
 
@@ -65,7 +65,7 @@ class Sender:
             self._background = None
             delivery.thread.join()
 
-    def _run(self, delivery: _Delivery) -> None:
+    def _run(self, delivery: _Sending) -> None:
         search, seconds_lost = delivery.search, 0.0
         while not search.is_over and len(delivery.batch):
             if seconds_lost >= SLOW_SECONDS:
@@ -83,7 +83,7 @@ class Sender:
             )
         delivery.note_answer()
 
-    def _send_next(self, delivery: _Delivery) -> tuple[bool, float]:
+    def _send_next(self, delivery: _Sending) -> tuple[bool, float]:
         """Whether the request was delivered, and the seconds that it took."""
         batch, search = delivery.batch, delivery.search
         search.max_bytes = self._largest_request(delivery.backlog)
@@ -106,7 +106,7 @@ class Sender:
             delivery.failed = True
         return is_delivered, seconds
 
-    def _go_on_in_background(self, delivery: _Delivery, seconds_lost: float) -> None:
+    def _go_on_in_background(self, delivery: _Sending, seconds_lost: float) -> None:
         """A hung backend and gRPC's size limit both fail slowly, and only another request tells them apart.
 
         A request cannot be cut short, so another thread sends it, and this one waits only if it is answered.
@@ -135,7 +135,7 @@ class Sender:
         Waiting once for every 4 MB would overflow the queue or outlast a shutdown, so the default gives way.
         """
         is_slow = self._round_trip >= (SLOW_SECONDS if backlog.is_long() else _VERY_SLOW_SECONDS)
-        return _EXPORTERS_MAX_BYTES if is_slow and self._max_bytes == _DEFAULT_MAX_BYTES else self._max_bytes
+        return _EXPORTERS_MAX_BYTES if is_slow and self._may_grow else self._max_bytes
 
     def _export(self, spans: list[ReadableSpan]) -> bool:
         name = type(self._exporter).__name__

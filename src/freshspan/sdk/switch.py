@@ -53,8 +53,10 @@ def instrument(
         tracer_provider = None
     if not isinstance(tracer_provider, trace.TracerProvider | None):
         raise TypeError(f"pass a TracerProvider or nothing, not {described(tracer_provider)}")
-    Options.resolve(options)
     with _lock:
+        # Options depend on each other, so these are checked together with those of earlier calls.
+        for merged in _switch.options_reached_by(tracer_provider, options) if _switch else [options]:
+            Options.resolve(merged)
         _switch = _switch or _Switch()
         _switch.cover(tracer_provider, options)
 
@@ -104,6 +106,17 @@ class _Switch:
         ]()
         self._wrappers = {stock: _wrap_on_start(stock) for stock in (BatchSpanProcessor, SimpleSpanProcessor)}
         listener.install()
+
+    def options_reached_by(
+        self, provider: trace.TracerProvider | None, options: Mapping[str, Any]
+    ) -> list[Mapping[str, Any]]:
+        """Each set of options that `cover` would change, as it would then be."""
+        for_all = self._for_all or {}
+        if provider is None:
+            return [{**for_all, **options, **own} for own in ({}, *self._for_one.values())]
+        root = private.root_processor(provider) if isinstance(provider, TracerProvider) else None
+        own = self._for_one.get(root, {}) if root else {}
+        return [{**for_all, **own, **options}]
 
     def cover(self, provider: trace.TracerProvider | None, options: Mapping[str, Any]) -> None:
         if provider is None:
