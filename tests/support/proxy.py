@@ -39,10 +39,11 @@ class Proxy:
             time.sleep(0.02)
 
     def metric(self, name):
-        """The name has its labels, and lacks `freshspan_`."""
+        """The name lacks `freshspan_`. Without labels, it gives the sum over all of them."""
         lines = requests.get(f"{self.url}/freshspan/metrics", timeout=60).text.splitlines()
         samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-        return int(samples.get(f"freshspan_{name}", 0))
+        wanted = f"freshspan_{name}"
+        return sum(float(value) for key, value in samples.items() if wanted in (key, key.partition("{")[0]))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from click.core import ParameterSource
 from freshspan.cli.arguments import Command
 from freshspan.cli.replaying import takes_options, window_option
 from freshspan.engine.options import Options
-from freshspan.proxy.settings import DEFAULT_GRPC_LISTEN, DEFAULT_LISTEN, Address, Settings
+from freshspan.proxy.settings import DEFAULT_GRPC_LISTEN, DEFAULT_LISTEN, ListenAddress, Settings
 
 
 def _url(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -33,13 +33,13 @@ def _url(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     return f"{url.scheme}://{url.netloc}{url.path}".rstrip("/").removesuffix("/v1/traces")
 
 
-def _address(_: click.Context, parameter: click.Parameter, text: str) -> Address | None:
+def _address(_: click.Context, parameter: click.Parameter, text: str) -> ListenAddress | None:
     if text == "off" and parameter.name == "grpc_listen":
         return None
     host, _colon, port = text.rpartition(":")
     if not port.isdecimal() or len(port) > 5 or int(port) > 65535:
         raise click.BadParameter(f"give HOST:PORT or PORT, such as {parameter.default}")
-    return Address(host.strip("[]") or DEFAULT_LISTEN.host, int(port))
+    return ListenAddress(host.strip("[]") or DEFAULT_LISTEN.host, int(port))
 
 
 def _bytes_option(name: str, meaning: str, default: int) -> Callable[[Command], Command]:

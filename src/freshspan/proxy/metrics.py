@@ -1,39 +1,110 @@
-"""The proxy's counts, in Prometheus's text format."""
+"""The proxy's metrics, for Prometheus. Any thread may record them."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from freshspan.engine.counters import totals
-from freshspan.proxy.admission import Admission
+
+#: Clients choose the names of their projects, so their number and length are capped.
+MAX_PROJECTS = 100
+_MAX_PROJECT_CHARACTERS = 100
+OTHER_PROJECTS = "(other)"
+#: The label of bytes whose project has no name, or was not looked for.
+UNKNOWN_PROJECT = "(unknown)"
+
+_READ_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
-@dataclass
 class Metrics:
-    bytes_in: int = 0
-    bytes_out: int = 0
-    #: By signal and HTTP status. An answer over gRPC counts under the status that it stands for.
-    answers: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """Label values must come from a small, fixed set. For a project's name, use `project_label`."""
 
-    def text(self, admission: Admission, ledgers: int) -> str:
-        answers = {f'{{signal="{key[0]}",status="{key[1]}"}}': count for key, count in self.answers.items()}
-        bounded = {'{freshness="fresh"}': totals.fresh, '{freshness="stale"}': totals.stale}
-        families = (
-            _family("proxy_bytes_in_total", "Spans received, as uncompressed protobuf", self.bytes_in),
-            _family("proxy_bytes_out_total", "Spans sent on, likewise, delivered or not", self.bytes_out),
-            _family("proxy_requests_total", "OTLP requests answered", answers),
-            _family("proxy_requests_in_flight", "OTLP requests under way", admission.requests),
-            _family("proxy_reserved_bytes", "Memory reserved for them", admission.reserved_bytes),
-            _family("spans_bounded_total", "Spans that held a history", bounded),
-            _family("spans_unread_total", "Spans with a list that passed through unread", totals.unread),
-            _family("ledgers_held", "Ledgers in memory", ledgers),
-            _family("ledgers_evicted_total", "Ledgers forgotten for memory or idleness", totals.evicted),
+    def __init__(self) -> None:
+        # They would double the number of series, and say only when the process started.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        self.registry.register(_EngineTotals())
+        ProcessCollector(registry=self.registry)
+        self._projects: set[str] = set()
+
+        # Sending
+        self.bytes_in = self.counter("bytes_in", "Spans received, as uncompressed protobuf", "project")
+        self.bytes_out = self.counter("bytes_out", "Spans sent on, likewise, delivered or not", "project")
+        #: An answer over gRPC counts under the HTTP status that it stands for.
+        self.requests = self.counter("requests", "OTLP requests answered", "signal", "status")
+        self.unbounded_requests = self.counter(
+            "unbounded_requests",
+            "Requests that could not be bounded, and went as they came",
+            "cause",
         )
-        return "".join(families)
+        self.requests_in_flight = self.gauge("requests_in_flight", "OTLP requests under way")
+        self.reserved_bytes = self.gauge("reserved_bytes", "Memory reserved for them")
+        self.memory_bytes = self.gauge("memory_bytes", "Memory reserved under --max-memory-bytes", "use")
+        self.backend_up = self.gauge("backend_up", "1 if the backend could be reached when last tried")
+        self.ledgers_held = Gauge("freshspan_ledgers_held", "Ledgers in memory", registry=self.registry)
+
+        # Reading
+        self.reads = self.counter("reads", "Requests whose replies may hold spans", "outcome")
+        self.read_seconds = Histogram(
+            "freshspan_proxy_read_seconds",
+            "How long those requests took",
+            buckets=_READ_SECONDS,
+            registry=self.registry,
+        )
+        self.restored_spans = self.counter("restored_spans", "Bounded spans that readers got whole")
+        self.incomplete_restores = self.counter(
+            "incomplete_restores", "Bounded spans that readers did not get whole", "cause"
+        )
+        self.refused_rewrites = self.counter(
+            "refused_rewrites",
+            "Rewritten requests that the backend refused",
+        )
+
+        # Reading back
+        self.spans_held = self.gauge("spans_held", "Spans that the backend has not shown yet")
+        self.spans_confirmed = self.counter("spans_confirmed", "Spans that the backend has shown")
+        self.spans_resent = self.counter("spans_resent", "Spans sent again, because the backend lost them")
+        self.spans_given_up = self.counter("spans_given_up", "Held spans that were never shown", "cause")
+
+    def counter(self, name: str, description: str, *labels: str) -> Counter:
+        """A new counter, `freshspan_proxy_NAME_total`."""
+        return Counter(f"freshspan_proxy_{name}", description, labels, registry=self.registry)
+
+    def gauge(self, name: str, description: str, *labels: str) -> Gauge:
+        """A new gauge, `freshspan_proxy_NAME`."""
+        return Gauge(f"freshspan_proxy_{name}", description, labels, registry=self.registry)
+
+    def project_label(self, name: str) -> str:
+        name = name[:_MAX_PROJECT_CHARACTERS]
+        if not name:
+            return UNKNOWN_PROJECT
+        if len(self._projects) < MAX_PROJECTS:
+            self._projects.add(name)
+        return name if name in self._projects else OTHER_PROJECTS
 
 
-def _family(name: str, description: str, values: int | Mapping[str, int]) -> str:
-    kind = "counter" if name.endswith("_total") else "gauge"
-    by_labels = {"": values} if isinstance(values, int) else values
-    samples = "".join(f"freshspan_{name}{labels} {value}\n" for labels, value in by_labels.items())
-    return f"# HELP freshspan_{name} {description}\n# TYPE freshspan_{name} {kind}\n{samples}"
+class _EngineTotals(Collector):
+    """The engine counts in plain integers, since it knows no metrics library."""
+
+    def collect(self) -> Iterator[Metric]:
+        bounded = CounterMetricFamily(
+            "freshspan_spans_bounded", "Spans that held a history", labels=["freshness"]
+        )
+        bounded.add_metric(["fresh"], totals.fresh)
+        bounded.add_metric(["stale"], totals.stale)
+        yield bounded
+        yield CounterMetricFamily(
+            "freshspan_spans_unread", "Spans with a list that passed through unread", totals.unread
+        )
+        yield CounterMetricFamily(
+            "freshspan_ledgers_evicted", "Ledgers forgotten for memory or idleness", totals.evicted
+        )

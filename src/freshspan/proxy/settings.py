@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Address(NamedTuple):
+class ListenAddress(NamedTuple):
     host: str
     port: int
 
@@ -12,8 +12,8 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-DEFAULT_LISTEN = Address("127.0.0.1", 4318)
-DEFAULT_GRPC_LISTEN = Address("127.0.0.1", 4317)
+DEFAULT_LISTEN = ListenAddress("127.0.0.1", 4318)
+DEFAULT_GRPC_LISTEN = ListenAddress("127.0.0.1", 4317)
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Settings:
     #: The backend's UI and API, and its OTLP/HTTP receiver without `/v1/traces`. Neither ends in a slash.
     backend_url: str
     otlp_url: str
-    listen: Address
-    grpc_listen: Address | None
+    listen: ListenAddress
+    grpc_listen: ListenAddress | None
     #: Whether the user asked for gRPC. If not, the proxy goes on without it when the port is taken.
     needs_grpc: bool
     timeout: float = 30

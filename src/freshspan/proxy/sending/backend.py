@@ -18,7 +18,7 @@ from yarl import URL
 from freshspan.proxy.connections import new_session
 from freshspan.proxy.sending.answers import Answer, Headers, Refusal
 from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body
-from freshspan.proxy.sending.callers import Caller, passed_on
+from freshspan.proxy.sending.callers import OtlpCaller, passed_on
 
 logger = logging.getLogger("freshspan")
 
@@ -35,7 +35,7 @@ class Reply(NamedTuple):
     body: Body
 
 
-class Backend:
+class OtlpBackend:
     """The OTLP/HTTP receiver at `url`. Make it inside the event loop, and close it."""
 
     def __init__(self, url: str, timeout: float) -> None:
@@ -46,13 +46,13 @@ class Backend:
     async def close(self) -> None:
         await self._session.close()
 
-    async def export(self, signal: str, caller: Caller, body: Body) -> Answer:
+    async def export(self, signal: str, caller: OtlpCaller, body: Body) -> Answer:
         try:
             return self._answer(await self.request("POST", signal, caller, body))
         except Refusal as refusal:
             return refusal.answer
 
-    async def request(self, method: str, signal: str, caller: Caller, body: Body) -> Reply:
+    async def request(self, method: str, signal: str, caller: OtlpCaller, body: Body) -> Reply:
         """`signal` is traces, logs or metrics. Raises `Refusal` if there is no reply to pass on."""
         url = URL(f"{self._url}/v1/{signal}?{caller.query}", encoded=True)
         headers = [*caller.headers, ("Content-Type", body.content_type)]

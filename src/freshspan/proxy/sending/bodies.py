@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from freshspan.otlp.json_messages import FormatError, parse_json
-from freshspan.proxy.admission import Reservation
+from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import Refusal
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"

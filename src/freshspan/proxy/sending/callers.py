@@ -28,7 +28,7 @@ def passed_on(headers: MultiMapping[str]) -> Headers:
     return [(name, value) for name, value in end_to_end(headers).items() if name.lower() not in _OF_THE_BODY]
 
 
-class Caller(NamedTuple):
+class OtlpCaller(NamedTuple):
     """What a client's request holds besides its body. All of it goes on to the backend."""
 
     headers: Headers

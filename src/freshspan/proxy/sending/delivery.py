@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from freshspan.engine import Engine
 from freshspan.engine.requests.request_limit import Search
-from freshspan.proxy.admission import Reservation
+from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import Answer, Refusal
-from freshspan.proxy.sending.callers import Caller
+from freshspan.proxy.sending.callers import OtlpCaller
 from freshspan.proxy.sending.parts import Parts
 from freshspan.proxy.sending.retries import Attempt, Retries
 from freshspan.proxy.sending.sealed import SealedSpan
@@ -31,7 +31,7 @@ class Courier:
     async def deliver(
         self,
         spans: list[SealedSpan],
-        caller: Caller,
+        caller: OtlpCaller,
         reservation: Reservation,
         export: Export,
         search: Search,

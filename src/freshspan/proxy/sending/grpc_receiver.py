@@ -13,11 +13,11 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from multidict import CIMultiDict
 
-from freshspan.proxy.admission import Reservation
+from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import RETRYABLE, Answer, Refusal
 from freshspan.proxy.sending.bodies import Body
-from freshspan.proxy.sending.callers import Caller, passed_on
-from freshspan.proxy.sending.sender import Sender
+from freshspan.proxy.sending.callers import OtlpCaller, passed_on
+from freshspan.proxy.sending.sender import Forwarder
 
 _SERVICES = {
     "traces": "opentelemetry.proto.collector.trace.v1.TraceService",
@@ -48,8 +48,8 @@ def code_for(status: int) -> grpc.StatusCode:
 class GrpcReceiver:
     """Make it inside the event loop. The caller gives `server` a port, and starts and stops it."""
 
-    def __init__(self, sender: Sender) -> None:
-        self._sender = sender
+    def __init__(self, forwarder: Forwarder) -> None:
+        self._forwarder = forwarder
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
         # Taken as a stream, a request stays with its client until the handler asks for it.
         handlers = [
@@ -59,7 +59,7 @@ class GrpcReceiver:
             for signal, service in _SERVICES.items()
         ]
         options = {
-            "grpc.max_receive_message_length": min(sender.settings.max_body_bytes, 2**31 - 1),
+            "grpc.max_receive_message_length": min(forwarder.settings.max_body_bytes, 2**31 - 1),
             # Messages are decompressed as HTTP bodies are, within the cap on memory.
             "grpc.per_message_decompression": 0,
             # Probing widens the window of each stream, and so lets unread requests take megabytes.
@@ -71,11 +71,11 @@ class GrpcReceiver:
 
     async def _handle(self, signal: str, _: object, context: Any) -> bytes:
         try:
-            with self._sender.admission.admit() as reservation:
+            with self._forwarder.intake.admit() as reservation:
                 answer = await self._export(signal, context, reservation)
         except Refusal as refusal:
             answer = refusal.answer
-        self._sender.metrics.answers[signal, answer.status] += 1
+        self._forwarder.metrics.requests.labels(signal, answer.status).inc()
         if answer.status != 200:
             # Not `abort`, whose exception would keep the request in memory until a collection.
             context.set_code(code_for(answer.status))
@@ -86,7 +86,7 @@ class GrpcReceiver:
 
     async def _export(self, signal: str, context: Any, reservation: Reservation) -> Answer:
         try:
-            data = await asyncio.wait_for(self._read(context, reservation), self._sender.settings.timeout)
+            data = await asyncio.wait_for(self._read(context, reservation), self._forwarder.settings.timeout)
         except asyncio.TimeoutError:
             raise Refusal.for_now("the message did not arrive within --timeout") from None
         body = Body(data, encoding=_ENCODINGS.get(data[:1], ""))
@@ -95,10 +95,10 @@ class GrpcReceiver:
             for name, value in context.invocation_metadata()
             if not name.startswith("grpc-")
         ]
-        caller = Caller(passed_on(CIMultiDict(headers)))
+        caller = OtlpCaller(passed_on(CIMultiDict(headers)))
         if signal == "traces":
-            return await self._sender.send(body, caller, reservation, lambda: not context.cancelled())
-        return await self._sender.backend.export(signal, caller, body)
+            return await self._forwarder.send(body, caller, reservation, lambda: not context.cancelled())
+        return await self._forwarder.backend.export(signal, caller, body)
 
     async def _read(self, context: Any, reservation: Reservation) -> bytes:
         async with self._reads:

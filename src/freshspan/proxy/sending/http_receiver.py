@@ -7,26 +7,26 @@ from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToJson
 from google.rpc.status_pb2 import Status
 
-from freshspan.proxy.admission import Reservation
+from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import Answer, Refusal
 from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body, check_size
-from freshspan.proxy.sending.callers import Caller, passed_on
+from freshspan.proxy.sending.callers import OtlpCaller, passed_on
 from freshspan.proxy.sending.grpc_receiver import code_for
-from freshspan.proxy.sending.sender import Sender
+from freshspan.proxy.sending.sender import Forwarder
 
 
 class HttpReceiver:
-    def __init__(self, sender: Sender) -> None:
-        self._sender = sender
+    def __init__(self, forwarder: Forwarder) -> None:
+        self._forwarder = forwarder
 
     async def handle(self, request: web.Request) -> web.Response:
         signal = request.match_info["signal"]
         try:
-            with self._sender.admission.admit() as reservation:
+            with self._forwarder.intake.admit() as reservation:
                 response = await self._export(request, signal, reservation)
         except Refusal as refusal:
             response = _response(refusal.answer, request)
-        self._sender.metrics.answers[signal, response.status] += 1
+        self._forwarder.metrics.requests.labels(signal, response.status).inc()
         return response
 
     async def _export(self, request: web.Request, signal: str, reservation: Reservation) -> web.Response:
@@ -36,21 +36,23 @@ class HttpReceiver:
         if request.method == "POST" and request.content_type not in (PROTOBUF, JSON):
             raise Refusal(415, f"Content-Type must be {PROTOBUF} or {JSON}")
         try:
-            body = await asyncio.wait_for(self._read(request, reservation), self._sender.settings.timeout)
+            body = await asyncio.wait_for(self._read(request, reservation), self._forwarder.settings.timeout)
         except asyncio.TimeoutError:
             # Not 408, which clients do not retry: the cause may be the proxy's own load.
             raise Refusal.for_now("the body did not arrive within --timeout") from None
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
             raise Refusal(400, "the body is cut short, or is not valid HTTP") from None
-        caller = Caller(passed_on(request.headers), request.rel_url.raw_query_string)
+        caller = OtlpCaller(passed_on(request.headers), request.rel_url.raw_query_string)
         if signal == "traces" and request.method == "POST":
-            answer = await self._sender.send(body, caller, reservation, lambda: request.transport is not None)
+            answer = await self._forwarder.send(
+                body, caller, reservation, lambda: request.transport is not None
+            )
             return _response(answer, request)
-        status, headers, reply = await self._sender.backend.request(request.method, signal, caller, body)
+        status, headers, reply = await self._forwarder.backend.request(request.method, signal, caller, body)
         return web.Response(status=status, headers=headers, body=reply.data, content_type=reply.content_type)
 
     async def _read(self, request: web.Request, reservation: Reservation) -> Body:
-        max_bytes = self._sender.settings.max_body_bytes
+        max_bytes = self._forwarder.settings.max_body_bytes
         check_size(request.content_length or 0, max_bytes)
         pieces, size = [], 0
         async for piece in request.content.iter_any():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from freshspan.engine import Batch, Engine
 from freshspan.otlp.spans import message_of
-from freshspan.proxy.admission import Reservation
+from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending import sealed
 from freshspan.proxy.sending.retries import Attempt, may_be_retry
 from freshspan.proxy.sending.sealed import SealedSpan

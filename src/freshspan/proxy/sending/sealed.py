@@ -18,7 +18,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
 
 from freshspan.conventions.kinds import MARK_EVENTS, NAMESPACES
 from freshspan.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, origin_of, view
-from freshspan.proxy.admission import Reservation
+from freshspan.proxy.memory import Reservation
 from freshspan.spans import Origin, Span
 from freshspan.spans.sizes import field_size
 

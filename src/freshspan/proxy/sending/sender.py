@@ -7,31 +7,32 @@ from google.protobuf.message import DecodeError
 
 from freshspan.engine import Engine, Options
 from freshspan.engine.requests.request_limit import RequestLimit
-from freshspan.proxy.admission import Admission, Reservation
-from freshspan.proxy.metrics import Metrics
+from freshspan.proxy.memory import MemoryBudget, Reservation
+from freshspan.proxy.metrics import UNKNOWN_PROJECT, Metrics
 from freshspan.proxy.sending import sealed
 from freshspan.proxy.sending.answers import Answer, Refusal
-from freshspan.proxy.sending.backend import Backend
+from freshspan.proxy.sending.backend import OtlpBackend
 from freshspan.proxy.sending.bodies import PROTOBUF, Body, as_protobuf
-from freshspan.proxy.sending.callers import Caller
+from freshspan.proxy.sending.callers import OtlpCaller
 from freshspan.proxy.sending.delivery import Courier
+from freshspan.proxy.sending.intake import Intake
 from freshspan.proxy.settings import Settings
 
 
-class Sender:
+class Forwarder:
     """What both receivers share. Make it inside the event loop, and close its `backend`."""
 
-    def __init__(self, settings: Settings, options: Options) -> None:
+    def __init__(self, settings: Settings, options: Options, memory: MemoryBudget, metrics: Metrics) -> None:
         self.settings = settings
         self.engine = Engine(options, across_instances=True)
-        self.backend = Backend(settings.otlp_url, settings.timeout)
-        self.admission = Admission(settings.max_memory_bytes)
-        self.metrics = Metrics()
+        self.backend = OtlpBackend(settings.otlp_url, settings.timeout)
+        self.intake = Intake(memory)
+        self.metrics = metrics
         self.courier = Courier(settings, self.engine)
         self._limit = RequestLimit()
 
     async def send(
-        self, body: Body, caller: Caller, reservation: Reservation, is_listening: Callable[[], bool]
+        self, body: Body, caller: OtlpCaller, reservation: Reservation, is_listening: Callable[[], bool]
     ) -> Answer:
         """Raises `Refusal` for bad input. `is_listening` tells whether the client will hear the answer."""
         data = as_protobuf(body, reservation, self.settings.max_body_bytes)
@@ -43,10 +44,10 @@ class Sender:
             spans = [] if goes_whole else sealed.unpack(data, reservation)
         except DecodeError:
             raise Refusal(400, "the body is not a request with spans in OTLP protobuf") from None
-        self.metrics.bytes_in += len(data)
+        self.metrics.bytes_in.labels(UNKNOWN_PROJECT).inc(len(data))
 
         async def export(request: bytes) -> Answer:
-            self.metrics.bytes_out += len(request)
+            self.metrics.bytes_out.labels(UNKNOWN_PROJECT).inc(len(request))
             if request is data and body.content_type == PROTOBUF and body.encoding != "deflate":
                 outgoing = body
             else:
