@@ -50,9 +50,9 @@ class Admitted(Struct):
     place: Place
     pool: Pool
     options: Options
+    #: Whether it carries pieces again that are up for a catch-up. One that proves too large does not.
+    sends_catch_ups: bool
     long_texts: LongTexts = {}
-    #: Whether it proved too large for a request, and so has no room for the pool's catch-ups.
-    is_too_large: bool = False
 
     def draft(self, in_request: Carried, budget: Budget) -> Draft:
         """The span for a request that already carries `in_request`."""
@@ -77,5 +77,5 @@ class Admitted(Struct):
         return setting_of(self.options.window, kind, is_summary, freshness, has_viewed_tools)
 
     def tally(self, in_request: Carried) -> Tally:
-        request = 0 if self.is_too_large else self.pool.requests + 1
+        request = self.pool.requests + 1 if self.sends_catch_ups else 0
         return Tally(self.pool, request, in_request.pieces.get(self.pool, {}), self.span.trace_id)

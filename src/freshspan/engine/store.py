@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from freshspan.engine.counters import totals
+from freshspan.engine.crashes import CrashWatch
 from freshspan.engine.history.ledger import Admission, Ledger, NumberedList
 from freshspan.engine.history.owner import Owner
 from freshspan.engine.owners.places import Place
@@ -23,7 +24,7 @@ Clock = Callable[[], float]
 MAX_IDLE_SECONDS = 60 * 60
 #: Backends expire old traces, and with them the start of a ledger that never ends.
 MAX_AGE_SECONDS = 24 * 60 * 60
-#: How many pools of one owner a new span may join. Only marks give an owner more than one.
+#: How many pools of one owner a new span may join. Only marks and crowding give an owner more than one.
 _POOLS_PER_OWNER = 4
 
 
@@ -39,14 +40,18 @@ class Store:
         # Re-entrant, because the garbage collector can end a span, and so export one, at any point.
         self.lock = threading.RLock()
         self._owners: dict[bytes, Owner] = {}
-        #: Newest first.
+        #: By their owner, the one that a call used last first.
         self._pools: dict[bytes, tuple[Pool, ...]] = {}
+        self._pools_by_id: dict[str, Pool] = {}
         #: Least recently used first. A pool stands after its ledgers.
         self._held: OrderedDict[Ledger | Pool, _Held] = OrderedDict()
         self._ledgers_of_agent: dict[Hashable, set[Ledger]] = {}
         self._ledgers_of_pool: dict[Pool, set[Ledger]] = {}
         #: Of the traces that have not ended.
         self._pools_of_trace: dict[int, set[Pool]] = {}
+        self._crashes = CrashWatch()
+        #: How often spans were deleted without our knowing which.
+        self._doubts = 0
         self.memory = 0
 
     def __len__(self) -> int:
@@ -70,29 +75,37 @@ class Store:
             owner = self._owners.get(place.owner) or Owner()
 
             def is_open(ledger: Ledger) -> bool:
-                return _is_young(ledger.pool.born, ledger.used, now) and place.epoch.holds(ledger.opened_at)
+                is_active = now - ledger.used <= MAX_IDLE_SECONDS
+                return is_active and self._is_open(ledger.pool, now) and place.epoch.holds(ledger.opened_at)
 
             if history is None:
                 ledger = next(filter(is_open, owner.recent), None)
             else:
                 ledger = owner.find(history, is_open, with_last=place.is_root)
-            ledger = ledger or Ledger(place.owner, self._open_pool(place, began, now), began, now)
+            if ledger is None:
+                pool = self._open_pool(place, began, now, for_new_ledger=True)
+                pool.extent.ledgers += 1
+                ledger = Ledger(place.owner, pool, began, now)
+            self._use_pool(ledger.pool, now)
+
             index_before = owner.memory
             owner.use(ledger)
             self.memory += owner.memory - index_before
             self._owners[place.owner] = owner
-            ledger.used = ledger.pool.used = now
+            ledger.used = now
             ledger.latest = history or ledger.latest
             ledger.calls += 1
-            admission = Admission(ledger, ledger.calls, (_enter if history else _remember)(ledger, lists))
+            numbered = _enter(ledger, lists) if history else _remember(ledger, lists)
+            admission = Admission(ledger, ledger.calls, numbered)
             self._hold(ledger, place.agent)
             return admission
 
     def join_pool(self, place: Place, began: int) -> Pool:
         """The pool of a span that has no ledger."""
         with self.lock:
-            pool = self._open_pool(place, began, now := self._clock())
-            pool.used = now
+            now = self._clock()
+            pool = self._open_pool(place, began, now, for_new_ledger=False)
+            self._use_pool(pool, now)
             self._held.move_to_end(pool)
             return pool
 
@@ -111,13 +124,47 @@ class Store:
                 self._hold(admission.ledger, None)
             return extended
 
-    def settle(self, carried: Carried, resend: bool) -> None:
+    def settle(self, carried: Carried, size: int, resend: bool) -> None:
+        """A request of this size was delivered."""
         with self.lock:
+            now = self._clock()
             for ledger in carried.ledgers:
-                numbers = {} if ledger in carried.doubted else carried.numbers
-                ledger.settle(numbers, resend=resend, is_ahead=carried.is_ahead)
+                is_trusted = ledger not in carried.doubted and not carried.is_outdated(ledger.pool)
+                numbers = carried.numbers if is_trusted else {}
+                ledger.settle(numbers, now, resend=resend, is_ahead=carried.is_ahead)
             for pool, pieces in carried.pieces.items():
-                pool.settle(() if pool in carried.doubted else pieces.items(), resend)
+                is_trusted = pool not in carried.doubted and not carried.is_outdated(pool)
+                pool.settle(pieces.items() if is_trusted else (), resend, now)
+            watched = [pool for pool in carried.pieces if pool in self._held] if resend else []
+            self._crashes.note_delivery(watched, size, now)
+
+    def note_failure(self, size: int) -> None:
+        """A request of this size failed, perhaps because the backend has crashed."""
+        with self.lock:
+            self._crashes.note_failure(size, self._clock())
+
+    def undeliver(self, pool_id: str) -> None:
+        with self.lock:
+            if pool := self._pools_by_id.get(pool_id):
+                pool.losses += 1
+                pool.send_again(0)
+                for ledger in self._ledgers_of_pool[pool]:
+                    for numbering in ledger.lists.values():
+                        numbering.send_again(0)
+
+    def forget_pool(self, pool_id: str) -> None:
+        with self.lock:
+            if pool := self._pools_by_id.get(pool_id):
+                self._drop(pool)
+
+    def doubt_all(self) -> None:
+        with self.lock:
+            self._doubts += 1
+
+    def confirm_pool(self, pool_id: str) -> None:
+        with self.lock:
+            if pool := self._pools_by_id.get(pool_id):
+                pool.doubts_outlasted = self._doubts
 
     def release(self, agent: Hashable) -> None:
         """Forget the ledgers that an agent owns."""
@@ -141,13 +188,26 @@ class Store:
             while self._held and (oldest := next(iter(self._held))).used < idle_before:
                 self._evict(oldest)
 
-    def _open_pool(self, place: Place, began: int, now: float) -> Pool:
-        known = self._pools.get(place.pool_owner, ())
-        for pool in known:
-            if _is_young(pool.born, pool.used, now) and place.epoch.holds(pool.opened_at):
+    def _is_open(self, pool: Pool, now: float) -> bool:
+        """Whether further spans may rely on the pool's."""
+        is_young = now - pool.born <= MAX_AGE_SECONDS and now - pool.used <= MAX_IDLE_SECONDS
+        return is_young and pool.doubts_outlasted == self._doubts and not pool.extent.is_full
+
+    def _use_pool(self, pool: Pool, now: float) -> None:
+        pool.used = now
+        known = self._pools.get(pool.owner, ())
+        if known[:1] != (pool,):
+            others = [other for other in known if other is not pool]
+            self._pools[pool.owner] = (pool, *others[: _POOLS_PER_OWNER - 1])
+        self._crashes.mend(pool, self._ledgers_of_pool[pool])
+
+    def _open_pool(self, place: Place, began: int, now: float, *, for_new_ledger: bool) -> Pool:
+        for pool in self._pools.get(place.pool_owner, ()):
+            has_room = not (for_new_ledger and pool.extent.is_crowded)
+            if has_room and self._is_open(pool, now) and place.epoch.holds(pool.opened_at):
                 return pool
-        pool = Pool(place.pool_owner, place.pool_trace, began, now, now)
-        self._pools[pool.owner] = (pool, *known[: _POOLS_PER_OWNER - 1])
+        pool = Pool(place.pool_owner, place.pool_trace, began, now, now, doubts_outlasted=self._doubts)
+        self._pools_by_id[pool.id] = pool
         self._ledgers_of_pool[pool], self._held[pool] = set(), _Held(0)
         if pool.trace_id is not None:
             self._pools_of_trace.setdefault(pool.trace_id, set()).add(pool)
@@ -178,10 +238,18 @@ class Store:
             self._evict(next(iter(self._held)))
 
     def _evict(self, victim: Ledger | Pool) -> None:
-        for ledger in list(self._ledgers_of_pool[victim]) if isinstance(victim, Pool) else [victim]:
+        ledgers_before = len(self)
+        self._drop(victim)
+        totals.evicted += ledgers_before - len(self)
+
+    def _drop(self, victim: Ledger | Pool) -> None:
+        if isinstance(victim, Ledger):
+            self._drop_ledger(victim)
+            return
+        for ledger in list(self._ledgers_of_pool[victim]):
             self._drop_ledger(ledger)
-            totals.evicted += 1
-        if isinstance(victim, Pool) and victim in self._held:
+        # The pool of a trace that has ended goes with its last ledger.
+        if victim in self._held:
             self._drop_pool(victim)
 
     def _drop_ledger(self, ledger: Ledger) -> None:
@@ -199,13 +267,11 @@ class Store:
     def _drop_pool(self, pool: Pool) -> None:
         self.memory -= self._held.pop(pool).memory
         del self._ledgers_of_pool[pool]
+        del self._pools_by_id[pool.id]
+        self._crashes.forget(pool)
         _discard(self._pools_of_trace, pool.trace_id, pool)
         if others := tuple(other for other in self._pools.pop(pool.owner, ()) if other is not pool):
             self._pools[pool.owner] = others
-
-
-def _is_young(born: float, used: float, now: float) -> bool:
-    return now - born <= MAX_AGE_SECONDS and now - used <= MAX_IDLE_SECONDS
 
 
 def _discard(groups: dict[Any, set[Any]], key: object, member: object) -> None:

@@ -45,9 +45,9 @@ class AdmittedCall(Admitted, kw_only=True):
         if self.is_fresh:
             draft = self.build([range(len(found)) for found in self.reading.lists], due, in_request)
             # If the conversation goes on after all, its next call carries everything.
-            return Draft.of(self.span) if budget.passes_first_call(draft.saved, draft.size) else draft
+            return Draft.of(self.span) if budget.skips_first_call(draft.saved, draft.size) else draft
         windows = self.windows()
-        if self.options.window != "lossy":
+        if self.options.policy.is_restorable:
             for found, wanted, owed in zip(self.reading.lists, windows, due, strict=True):
                 if not wanted.issuperset(owed):
                     wanted.update(window.whole_steps(found.outline.roles, owed))
@@ -55,15 +55,15 @@ class AdmittedCall(Admitted, kw_only=True):
 
     def windows(self) -> list[set[int]]:
         """What each list keeps even if all of it has been delivered."""
-        histories = iter(
-            window.history_windows([each.outline for each in self.reading.histories], self.options)
-        )
+        policy = self.options.policy
+        limits = window.TurnLimits(self.options.turns, self.options.max_turn_bytes)
+        histories = iter(policy.history_windows([each.outline for each in self.reading.histories], limits))
         windows = []
         for found in self.reading.lists:
             if found.kind is ListKind.HISTORY:
                 windows.append(next(histories))
             else:
-                windows.append(set(range(len(found))) if self.options.window == "turn" else set())
+                windows.append(set() if policy.omits_instructions_and_tools else set(range(len(found))))
         return windows
 
     def build(self, kept: Selection, due: Selection, in_request: Carried = NOTHING) -> Draft:
@@ -72,7 +72,7 @@ class AdmittedCall(Admitted, kw_only=True):
         omitted, saved = self._cut_lists(kept, body, described)
         attributes, events = body.spliced(), body.events
         carried, freshness = self._carrying(due), FRESH if self.is_fresh else STALE
-        is_restorable = self.options.window != "lossy"
+        is_restorable = self.options.policy.is_restorable
         if is_restorable and (long := long_texts(attributes, events, self.options.window)):
             setting, dense = self.setting(freshness), _dense_flat_list(described)
             candidates = candidates_of(long, attributes, events, setting, self._list_places(kept), dense)
@@ -101,7 +101,7 @@ class AdmittedCall(Admitted, kw_only=True):
 
     def _cut_lists(self, kept: Selection, body: SpanBuilder, described: Layout) -> tuple[int, int]:
         """Write the lists into `body` and `described`. Return how many messages and bytes are left out."""
-        is_lossy, saved, omissions = self.options.window == "lossy", 0, []
+        is_lossy, saved, omissions = not self.options.policy.is_restorable, 0, []
         for index, (found, positions) in enumerate(zip(self.reading.lists, kept, strict=True)):
             sizes = found.outline.sizes
             runs, presence = pack_presence(tuple(positions), len(sizes))

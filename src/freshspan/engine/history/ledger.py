@@ -10,13 +10,13 @@ The invariants on which `restore` rests:
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, count
-from typing import cast
+from itertools import compress
 
 from msgspec import Struct
 
 from freshspan.conventions.roles import INSTRUCTION
 from freshspan.engine.history import catch_ups
+from freshspan.engine.lately import Lately
 from freshspan.engine.repeats.pool import Pool
 from freshspan.layout import Address
 from freshspan.layout.attributes import new_id
@@ -24,7 +24,11 @@ from freshspan.layout.lists import SpanList
 from freshspan.layout.outline import Outline
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
-_LEDGER_BYTES, _LIST_BYTES, _ENTRY_BYTES, _OUTLINED_BYTES, _OWED_BYTES = 1500, 1600, 150, 175, 110
+_LEDGER_BYTES = 1500
+_LIST_BYTES = 1750
+_ENTRY_BYTES = 150
+_OUTLINED_BYTES = 175
+_OWED_BYTES = 110
 
 
 @dataclass(slots=True, eq=False)
@@ -35,6 +39,7 @@ class Numbering:
     latest: Outline
     #: The keys and numbers of the last list entered. Most lists begin with that one.
     entered: tuple[list[int], list[int]] = ([], [])
+    #: By an item's key.
     numbers: dict[int, int] = field(default_factory=dict)
     owed: set[int] = field(default_factory=set)
     #: Not `len(numbers)`: a finalizer or a signal handler can end a span in the middle of `enter`.
@@ -43,29 +48,33 @@ class Numbering:
     coming: dict[int, int] = field(default_factory=dict)
     #: The numbers that the latest catch-up has yet to carry.
     again: frozenset[int] = frozenset()
+    #: The first number that was delivered lately, from which on a crash may have taken them.
+    delivered_lately: Lately = field(default_factory=Lately)
 
     def enter(self, outline: Outline) -> list[int]:
         """The number of each item. New ones get the next numbers, and are owed."""
-        keys, numbers = self.entered
-        if outline.keys[: len(keys)] != keys:
-            keys, numbers = [], []
-        rest = outline.keys[len(keys) :]
-        found = list(map(self.numbers.get, rest))
-        position = -1
-        for _ in range(found.count(None)):
-            position = found.index(None, position + 1)
-            number = found[position] = self.given
-            self.given += 1
-            self.owed.add(number)
-            self.numbers[rest[position]] = number
-        numbers = numbers + cast(list[int], found)
-        self.latest, self.entered = outline, (outline.keys, numbers)
+        known_keys, known_numbers = self.entered
+        if outline.keys[: len(known_keys)] != known_keys:
+            known_numbers = []
+        numbers = known_numbers + [self._number_of(key) for key in outline.keys[len(known_numbers) :]]
+        self.latest = outline
+        self.entered = outline.keys, numbers
         return numbers
 
+    def _number_of(self, key: int) -> int:
+        number = self.numbers.get(key)
+        if number is None:
+            number = self.given
+            self.given += 1
+            self.owed.add(number)
+            self.numbers[key] = number
+        return number
+
     def due(self) -> set[int]:
+        """The numbers that the next call must carry if it has them."""
         return self.owed | self.again if self.again else self.owed
 
-    def settle(self, carried: set[int], coming: tuple[int, ...]) -> None:
+    def settle(self, carried: set[int], coming: tuple[int, ...], now: float) -> None:
         """These items were delivered. The catch-ups in `coming` are to carry the new ones again."""
         new = self.owed & carried
         # In place, as a finalizer may end a span meanwhile. The second step frees the set's large table.
@@ -73,12 +82,23 @@ class Numbering:
         self.owed &= self.owed
         if self.again:
             self.again -= carried
-        for request in coming if new else ():
-            self.coming[request] = min(self.coming.get(request, self.given), *new)
+        if not new:
+            return
+        first = min(new)
+        self.delivered_lately.note(first, now)
+        for request in coming:
+            self.coming[request] = min(self.coming.get(request, first), first)
 
     def prepare(self, request: int) -> None:
+        """If this request of the ledger is a catch-up, make its items due."""
         if (first := self.coming.pop(request, None)) is not None:
-            self.again = frozenset(range(first, self.given))
+            self.send_again(first)
+
+    def send_again(self, first: float) -> None:
+        """Make the numbers from this one on due, beside those of the latest call that still are."""
+        if first < self.given:
+            still_due = self.again.intersection(self.entered[1]) if self.again else self.again
+            self.again = still_due.union(range(int(first), self.given))
 
 
 @dataclass(slots=True, eq=False)
@@ -103,12 +123,17 @@ class Ledger:
             self.lists[address] = Numbering(Outline())
         return self.lists[address]
 
-    def settle(self, carried: Mapping[Numbering, set[int]], *, resend: bool, is_ahead: bool) -> None:
+    def settle(
+        self, carried: Mapping[Numbering, set[int]], now: float, *, resend: bool, is_ahead: bool
+    ) -> None:
         """A request was delivered. One that only went ahead of a call counts together with that call's."""
         coming = catch_ups.of_messages(self.requests + 1) if resend else ()
-        self.requests += not is_ahead
+        if not is_ahead:
+            self.requests += 1
         for numbering in self.lists.values():
-            numbering.settle(carried.get(numbering, set()), coming)
+            numbering.settle(carried.get(numbering, set()), coming, now)
+            if not resend:
+                numbering.coming.clear()
             numbering.prepare(self.requests + 1)
 
     def is_start_of(self, history: Outline) -> bool:
@@ -116,14 +141,18 @@ class Ledger:
         return history.keys[: len(self.latest.keys)] == self.latest.keys
 
     def shared_with(self, keys: set[int], *, with_last: bool) -> int:
-        """How many of the latest call's messages a call with these keys shares; 0 unless it continues."""
-        said, sizes = conversation(self.latest)
+        """How many of the latest call's messages a call with these keys shares; 0 unless it continues.
+
+        It continues if it shares half of them, by count or by size. `with_last` also demands the last one.
+        """
         if with_last and self.latest.keys[-1] not in keys:
             return 0
+        said, sizes = conversation(self.latest)
         shared = len(keys.intersection(said))
-        if 2 * shared >= len(said) or 2 * sum(compress(sizes, map(keys.__contains__, said))) >= sum(sizes):
+        if 2 * shared >= len(said):
             return shared
-        return 0
+        shared_bytes = sum(size for key, size in zip(said, sizes, strict=True) if key in keys)
+        return shared if 2 * shared_bytes >= sum(sizes) else 0
 
     def memory(self) -> int:
         total = _LEDGER_BYTES
@@ -147,11 +176,14 @@ class NumberedList(Struct):
         if not due:
             return ()
         if len(due) <= len(numbers) and due.issubset(numbers[-len(due) :]):
+            # Usually they are the newest items, and then the long history before them need not be walked.
             return range(len(numbers) - len(due), len(numbers))
-        return list(compress(count(), map(due.__contains__, numbers)))
+        return [position for position, number in enumerate(numbers) if number in due]
 
 
 class Admission(Struct):
+    """A call's entry in its ledger: which call of it this is, counted from 1, and its lists' numbers."""
+
     ledger: Ledger
     call: int
     lists: list[NumberedList]
@@ -159,7 +191,9 @@ class Admission(Struct):
 
 def conversation(history: Outline) -> tuple[list[int], list[int]]:
     """The keys and sizes of the messages that are not instructions; of all, if there are no others."""
-    rest = history.roles.lstrip(INSTRUCTION) or history.roles.lower()
+    rest = history.roles.lstrip(INSTRUCTION)
+    if not rest:
+        return history.keys, history.sizes
     if INSTRUCTION not in rest:
         return history.keys[-len(rest) :], history.sizes[-len(rest) :]
     said = [role != INSTRUCTION for role in history.roles]

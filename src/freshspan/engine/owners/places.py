@@ -50,7 +50,7 @@ def is_mark(event_name: object) -> bool:
 class Places:
     def __init__(self, options: Options, across_instances: bool) -> None:
         self._per_trace = options.share_within == "trace"
-        self._agent_first = options.window == "lossy"
+        self._agent_first = options.policy.ledgers_end_with_agent
         self._across_instances = across_instances
         #: By owner, by session, and by the id of an agent or another span with calls below it.
         self._marks = MarkTable(int(options.max_state_bytes * MARKS_SHARE))

@@ -17,10 +17,12 @@ from itertools import count
 from msgspec import Struct
 
 from freshspan.engine.history import catch_ups
+from freshspan.engine.lately import Lately
+from freshspan.engine.repeats.extent import Extent
 from freshspan.layout.attributes import new_id
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
-_POOL_BYTES, _PIECE_BYTES = 1200, 230
+_POOL_BYTES, _PIECE_BYTES = 1700, 230
 #: Numbers come in blocks of this many, so that each growing array can have consecutive ones.
 _BLOCK = 1000
 
@@ -85,6 +87,14 @@ class Pool:
     seed: int = field(init=False)
     #: How many requests with a span of it were delivered.
     requests: int = 0
+    extent: Extent = field(default_factory=Extent)
+    #: How often a delivered span of it has turned out to be lost.
+    losses: int = 0
+    #: How many of the store's doubts it is known to have outlasted.
+    doubts_outlasted: int = 0
+    #: For mending after a crash: its recent requests, and how many it must have had before the next mend.
+    requests_lately: Lately = field(default_factory=Lately)
+    next_mend: int = 0
     #: By digest.
     pieces: dict[int, Piece] = field(default_factory=dict)
     literals: dict[int, Literal] = field(default_factory=dict)
@@ -110,12 +120,19 @@ class Pool:
             self._loose = numbers
         return self.pieces.setdefault(digest, Piece(number, trace_id))
 
-    def settle(self, carried: Iterable[tuple[Piece, int]], resend: bool) -> None:
+    def settle(self, carried: Iterable[tuple[Piece, int]], resend: bool, now: float) -> None:
         """A request was delivered with these pieces, each at the levels in its bit mask."""
         self.requests += 1
+        self.requests_lately.note(self.requests, now)
         for piece, levels in carried:
             if not levels & PASSING:
                 piece.delivery = _delivered(piece.delivery, levels, self.requests, resend)
+
+    def send_again(self, first_request: float) -> None:
+        """Count as undelivered the pieces that this request or a later one was the first to carry."""
+        for piece in list(self.pieces.values()):
+            if max(piece.delivery.first) >= first_request:
+                piece.delivery = Delivery()
 
     def memory(self) -> int:
         return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following) + len(self.literals))

@@ -1,17 +1,14 @@
 """Turn a batch of spans into requests, one at a time, and settle what each one carried."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from freshspan.engine.budget import Budget
+from freshspan.engine.admitting import Admitter
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.history.calls import AdmittedCall
-from freshspan.engine.options import Options
-from freshspan.engine.problems import Problems
 from freshspan.engine.requests import oversize
 from freshspan.engine.requests.carried import NOTHING, Carried
-from freshspan.engine.store import Store
 from freshspan.spans import Origin, Span
 
 
@@ -31,120 +28,146 @@ class Request:
         origin = draft.span.origin
         return self.size + draft.size + (0 if origin in self._origins else origin.size)
 
-    def add(self, draft: Draft, size_with: int) -> None:
-        self.size = size_with
+    def add(self, draft: Draft) -> None:
+        self.size = self.size_with(draft)
         self.spans.append(draft.span)
         self._origins.add(draft.span.origin)
-        if draft.carried is not NOTHING:
-            self.carried.add(draft.carried)
-        before = draft.size + draft.saved
-        self.bytes_before += before
+        self.carried.add(draft.carried)
+        size_as_it_came = draft.size + draft.saved
+        self.bytes_before += size_as_it_came
+        totals.bytes_before += size_as_it_came
         totals.bytes_after += draft.size
-        totals.bytes_before += before
 
 
 class Batch:
     """After each `next_request`, call one of `delivered`, `failed` and `try_again`. It may be abandoned."""
 
-    def __init__(
-        self,
-        spans: Sequence[Span],
-        admit: Callable[[int], Admitted | Draft],
-        store: Store,
-        budget: Budget,
-        options: Options,
-        problems: Problems,
-    ) -> None:
-        self._spans, self._admit, self._budget = spans, admit, budget
-        self._store, self._options, self._problems = store, options, problems
-        self._admitted = 0
-        #: Spans that have been admitted and are in no request, and those in the request under way.
-        self._waiting: deque[Admitted | Draft] = deque()
-        self._sent: list[Admitted | Draft] = []
+    def __init__(self, spans: Sequence[Span], admitter: Admitter) -> None:
+        self._spans, self._admitter = spans, admitter
+        self._state = admitter.state
+        #: The spans before the first position were delivered or given up, those before the second are in
+        #: the request under way, and those before the third have been admitted.
+        self._done = self._sent = self._admitted = 0
+        #: The spans from `_done` to `_admitted`, as they were admitted.
+        self._open: deque[Admitted | Draft] = deque()
         self._request = Request()
         self._oversized: oversize.Oversized | None = None
 
     def __len__(self) -> int:
         """How many spans are still to go, besides those of the request under way."""
-        return len(self._spans) - self._admitted + len(self._waiting)
+        return len(self._spans) - self._sent
+
+    def unsent(self) -> Sequence[Span]:
+        """The spans that were neither delivered nor given up, as they came.
+
+        This includes those of the request under way. A driver whose own code fails sends these instead.
+        """
+        return self._spans[self._done :]
 
     def next_request(self, max_bytes: int | None = None) -> Request | None:
         """The next request, of at most `max_bytes` (default: `max_request_bytes`), or None at the end."""
-        limit = max_bytes or self._options.max_request_bytes
-        request, self._sent = Request(), []
-        self._request = request
-        while self._waiting or self._admit_next():
-            draft = self._draft(request, limit)
-            size, travels_alone = request.size_with(draft), draft.travels_alone
-            if request.spans and (size > limit or travels_alone):
+        limit = max_bytes or self._state.options.max_request_bytes
+        self._close_sent()
+        self._request = request = Request()
+        while self._sent < len(self._spans):
+            draft = self._draft_next(limit)
+            travels_alone = draft.travels_alone
+            if request.spans and (travels_alone or request.size_with(draft) > limit):
                 break
-            request.add(draft, size)
+            request.add(draft)
             if draft.carried.is_ahead:
+                # The call itself is still to go, once this has been delivered.
                 break
-            self._sent.append(self._waiting.popleft())
+            self._sent += 1
             if travels_alone:
                 break
         return request if request.spans else None
 
     def delivered(self) -> None:
         """The backend took all of the request. Only now may later spans leave out what it carried."""
-        self._store.settle(self._request.carried, self._options.resend)
+        self._close_sent()
+        self._state.store.settle(self._request.carried, self._request.size, self._admitter.resend)
 
-    def try_again(self) -> None:
-        """The request was not delivered, and its spans are to go into the next ones."""
-        totals.failed_requests += 1
+    def try_again(self, *, may_be_crash: bool = True) -> None:
+        """The request was not delivered, and its spans are to go into the next ones.
+
+        Pass `may_be_crash=False` if the backend has said that the request itself was at fault.
+        """
+        self._sent = self._done
         # These spans will be counted again.
         totals.bytes_before -= self._request.bytes_before
-        self._waiting.extendleft(reversed(self._sent))
+        self._note_failure(may_be_crash)
 
-    def failed(self) -> None:
+    def failed(self, *, may_be_crash: bool = True) -> None:
         """The request's spans are given up. What they carried goes out with later spans."""
+        request, state = self._request, self._state
+        is_refused_message = request.carried.is_ahead and request.size > state.options.max_request_bytes
+        if request.carried.is_ahead and not is_refused_message:
+            # The call that it went ahead of could not be restored, and is given up too.
+            self._sent += 1
+        self._close_sent()
+        self._note_failure(may_be_crash)
+        if is_refused_message:
+            state.problems.warn("a message over max_request_bytes was refused; restore will report a gap")
+            # Sending it again would fail again, and hold up every later call.
+            state.store.settle(request.carried, 0, resend=False)
+
+    def _close_sent(self) -> None:
+        closing, self._done = self._sent - self._done, self._sent
+        for _ in range(closing):
+            self._open.popleft()
+
+    def _note_failure(self, may_be_crash: bool) -> None:
         totals.failed_requests += 1
-        if not self._request.carried.is_ahead:
-            return
-        if self._request.size > self._options.max_request_bytes:
-            self._problems.warn("a message over max_request_bytes was refused; restore will report a gap")
-            self._store.settle(self._request.carried, resend=False)
-        else:
-            # The call that it went ahead of could not be restored.
-            self._waiting.popleft()
+        if may_be_crash:
+            self._state.store.note_failure(self._request.size)
 
-    def _admit_next(self) -> bool:
-        if self._admitted == len(self._spans):
-            return False
-        at, self._admitted = self._admitted, self._admitted + 1
-        try:
-            self._waiting.append(self._admit(at))
-        except Exception as error:
-            self._give_up_bounding(error)
-            self._waiting.append(Draft.of(self._spans[at]))
-        return True
-
-    def _draft(self, request: Request, limit: int) -> Draft:
-        """The first waiting span as it would be in this request, or a span that must go ahead of it."""
-        waiting = self._waiting[0]
+    def _draft_next(self, limit: int) -> Draft:
+        """The next span as it would be in the request under way, or a span that must go ahead of it."""
+        at = self._sent - self._done
+        if self._admitted == self._sent:
+            self._open.append(self._admit(self._sent))
+            self._admitted += 1
+        waiting = self._open[at]
         if isinstance(waiting, Draft):
             return waiting
         try:
-            room, oversized = limit - waiting.span.origin.size, self._oversized
-            if oversized and oversized.call is waiting and oversized.has_more_ahead_than(room):
-                return oversized.next_draft(room)
-            draft = waiting.draft(request.carried, self._budget)
-            self._store.account(waiting.pool)
-            self._budget.note(draft.saved, draft.size)
-            if draft.size <= room or request.spans or self._options.window == "lossy":
-                return draft
-            waiting.is_too_large = True
-            if not isinstance(waiting, AdmittedCall):
-                return waiting.draft(request.carried, self._budget)
-            self._waiting[0] = waiting = oversize.with_every_list(waiting, self._store)
-            self._oversized = oversize.Oversized(waiting, room)
-            return self._oversized.next_draft(room)
+            return self._draft(waiting, at, room=limit - waiting.span.origin.size)
         except Exception as error:
-            self._give_up_bounding(error)
-            self._waiting[0] = draft = Draft.of(waiting.span)
+            self._open[at] = unchanged = self._unchanged(waiting.span, error)
+            return unchanged
+
+    def _admit(self, position: int) -> Admitted | Draft:
+        try:
+            return self._admitter.admit(position)
+        except Exception as error:
+            return self._unchanged(self._spans[position], error)
+
+    def _draft(self, waiting: Admitted, at: int, room: int) -> Draft:
+        request, state, oversized = self._request, self._state, self._oversized
+        request.carried.losses_known.setdefault(waiting.pool, waiting.pool.losses)
+        if oversized and oversized.call is waiting and oversized.has_more_ahead_than(room):
+            return oversized.next_draft(room)
+
+        draft = waiting.draft(request.carried, state.budget)
+        state.note_draft(waiting.pool, draft)
+        # Behind other spans, one that does not fit simply begins the next request.
+        if draft.size <= room or request.spans or not state.options.policy.is_restorable:
             return draft
 
-    def _give_up_bounding(self, error: Exception) -> None:
-        self._problems.unexpected("a span was exported unchanged", error)
+        waiting.sends_catch_ups = False
+        if not isinstance(waiting, AdmittedCall):
+            return waiting.draft(request.carried, state.budget)
+        self._open[at] = call = oversize.with_every_list(waiting, state.store)
+        self._oversized = oversize.Oversized(call, room)
+        return self._oversized.next_draft(room)
+
+    def _unchanged(self, span: Span, error: Exception) -> Draft:
+        """Our own code has failed on this span."""
+        self._state.problems.unexpected("a span was exported unchanged", error)
         totals.unread += 1
+        try:
+            return Draft.of(span)
+        except Exception:
+            # The fault may be in measuring it.
+            return Draft(span, 0, NOTHING)

@@ -12,6 +12,9 @@ class Carried(Struct):
     numbers: dict[Numbering, set[int]] = {}
     #: The pieces given, each with a bit mask of levels.
     pieces: dict[Pool, dict[Piece, int]] = {}
+    #: Each pool's `losses` when its first span here was drafted. After a further loss, these spans may
+    #: rely on content that never arrived, and so settle nothing.
+    losses_known: dict[Pool, int] = {}
     #: Whether these are messages that go ahead of their call.
     is_ahead: bool = False
     #: Those for which the request settles nothing, as the backend may hold its spans in another form already.
@@ -27,6 +30,9 @@ class Carried(Struct):
             levels = self.pieces.setdefault(pool, {})
             for piece, mask in pieces.items():
                 levels[piece] = levels.get(piece, 0) | mask
+
+    def is_outdated(self, pool: Pool) -> bool:
+        return self.losses_known.get(pool, pool.losses) != pool.losses
 
 
 #: Never added to.
