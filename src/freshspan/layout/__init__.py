@@ -117,8 +117,8 @@ class HolderLayout(msgspec.Struct, array_like=True):
 
 
 class Layout(msgspec.Struct, array_like=True):
-    #: 0 with no hint in `metadata`, 1 where the hint made that attribute, 2 where it joined it.
-    hint: Annotated[int, msgspec.Meta(ge=0, le=2)]
+    #: How the metadata tells of omitted messages: see `hint`.
+    hint: Annotated[int, msgspec.Meta(ge=0, le=3)]
     #: True on a span that only carries messages ahead of a call.
     ahead: bool
     lists: list[ListLayout]
@@ -129,6 +129,8 @@ class Layout(msgspec.Struct, array_like=True):
     pieces: list[int] = []
     #: How many events the span has, if a text is in one.
     events: int = 0
+    #: See `event_order`.
+    event_order: list[int] = []
     holders: list[HolderLayout] = []
 
 

@@ -9,11 +9,15 @@ LEDGER: Final = "freshspan.ledger"
 CALL: Final = "freshspan.call"
 POOL: Final = "freshspan.pool"
 LAYOUT: Final = "freshspan.layout"
+#: Set by a reader on a span of layout 1 or 2 whose events a backend has sorted beyond recovery.
+UNORDERED: Final = "freshspan.unordered"
 #: What a bounded span bears and a restored one does not.
 BOOKKEEPING: Final = (FRESHNESS, OMITTED, LEDGER, CALL, POOL, LAYOUT)
 
 #: Set by `restore(partial=True)` on a span that it could not complete.
 MISSING: Final = "freshspan.missing"
+#: Set beside it by the proxy, on a span that it gives as stored.
+REASON: Final = "freshspan.reason"
 
 FRESH: Final = "fresh"
 STALE: Final = "stale"

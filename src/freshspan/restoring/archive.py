@@ -16,6 +16,8 @@ from freshspan.layout.attributes import (
     MISSING,
     OMITTED,
     POOL,
+    REASON,
+    UNORDERED,
 )
 from freshspan.layout.lists import SpanList
 from freshspan.restoring.item_index import ItemIndex, Positions, carried_numbers, holes, stretches
@@ -212,7 +214,7 @@ def _as_stored(span: Span, missing: int) -> Span:
 
 
 def _finished(span: Span, attributes: dict[str, Any], events: Sequence[Any], missing: int) -> Span:
-    for key in BOOKKEEPING:
+    for key in (*BOOKKEEPING, UNORDERED, MISSING, REASON):
         attributes.pop(key, None)
     if missing:
         attributes[MISSING] = missing

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from freshspan.layout import Layout, ListLayout, TextLayout, hint, layout_of
+from freshspan.layout import Layout, ListLayout, TextLayout, event_order, hint, layout_of
 from freshspan.layout.attributes import CALL, LEDGER, POOL
 from freshspan.layout.lists import SpanList, SplitSpan, events, flat, in_event, reopen_lists
 from freshspan.layout.pieces import notes, shapes
@@ -43,8 +43,8 @@ class Opened:
     """Raises `LayoutError`."""
 
     def __init__(self, span: Span) -> None:
-        self.span = span
         self.layout: Layout = layout_of(span.attributes)
+        self.span = span.with_content(span.attributes, event_order.put_back(self.layout, span.events))
         self.ledger = str(span.attributes[LEDGER]) if LEDGER in span.attributes else None
         self.pool = str(span.attributes.get(POOL))
         self.call = count_in(span.attributes.get(CALL)) or 0
