@@ -114,9 +114,16 @@ def reopen_lists(
             reading._read("events", events.read, span_events)
         elif codec == reprs.CODEC and path:
             reading._read(attribute, reprs.read, attribute, attributes.get(attribute), [path], recall_nothing)
+        elif codec == in_event.PLAIN_CODEC and path:
+            reading._read(attribute, in_event.read_plain, span_events, path[0], attribute)
         elif codec.startswith(in_event.PREFIX) and path:
             reading._read(
                 attribute, in_event.read, span_events, path[0], attribute, ListKind.SHOWN, recall_nothing
+            )
+        elif codec == structured.SINGLE_CODEC and not path:
+            # Plain text is no JSON, though a note or a mask may have made it begin with `[`.
+            reading._read(
+                attribute, structured.read, attribute, attributes.get(attribute), Node(ListKind.SHOWN)
             )
         else:
             paths.setdefault(attribute, []).append(address)

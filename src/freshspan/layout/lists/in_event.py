@@ -13,6 +13,7 @@ from freshspan.spans import Event
 
 #: Goes before the codec of the value. The path is the event's name.
 PREFIX = "event-"
+PLAIN_CODEC = PREFIX + structured.SINGLE_CODEC
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +60,17 @@ def read(
     else:
         lists = structured.read(attribute, value, Node(list_kind))
     return [InEvent(outer(inner.address), list_kind, inner.outline, events[at], inner) for inner in lists]
+
+
+def read_plain(events: Sequence[Event], name: str, attribute: str) -> list[SpanList]:
+    """As `read`, for a value that is known to be no JSON text, however it begins."""
+    at = _first(events, name, attribute)
+    if at < 0:
+        return []
+    address = Address(PLAIN_CODEC, attribute, (name,))
+    lists = structured.read(attribute, events[at].attributes[attribute], Node(ListKind.SHOWN))
+    singles = [inner for inner in lists if inner.address.codec == structured.SINGLE_CODEC]
+    return [InEvent(address, ListKind.SHOWN, inner.outline, events[at], inner) for inner in singles]
 
 
 def _first(events: Sequence[Event], name: str, attribute: str) -> int:
