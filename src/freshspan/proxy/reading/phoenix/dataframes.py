@@ -19,10 +19,11 @@ from freshspan.proxy.reading.phoenix import arrays
 from freshspan.proxy.reading.phoenix.frames import Frame, Row, join_body, split_body
 from freshspan.proxy.reading.phoenix.projects import IS_BOUNDED, Lookups, Project
 from freshspan.proxy.reading.phoenix.selections import MARKER
-from freshspan.proxy.reading.phoenix.whole_span import WholeSpan, patched, value_at
+from freshspan.proxy.reading.phoenix.whole_span import WholeSpan, value_at
 from freshspan.restoring import is_history_span
 from freshspan.sources.errors import SourceError
 from freshspan.sources.phoenix.dataframe import changed_cells
+from freshspan.sources.phoenix.nesting import patched
 from freshspan.sources.phoenix.phoenix_json import COLUMN
 from freshspan.sources.shapes import take_under
 

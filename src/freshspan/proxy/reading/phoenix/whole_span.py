@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from freshspan.conventions.flattening import first_name, nest
 from freshspan.proxy.reading.groups import Outcome
 from freshspan.restoring import Restored
 from freshspan.sources.phoenix.client import as_phoenix
 from freshspan.sources.phoenix.gen_ai import INPUT_MESSAGES
+from freshspan.sources.phoenix.nesting import renested
 from freshspan.spans import Span
 
 #: In the metadata of an incomplete span or example, which Phoenix shows beside the messages.
@@ -21,6 +21,7 @@ _IN_TABLES = (
     "input.",
     "output.",
     "metadata",
+    "freshspan.",
     "gen_ai.operation.",
     "gen_ai.tool.call.",
     "gen_ai.retrieval.query.",
@@ -53,7 +54,7 @@ class WholeSpan:
 
     @cached_property
     def nested(self) -> Mapping[str, Any]:
-        return dict(patched(self.stored.nested, self.stored.record["attributes"], self.record["attributes"]))
+        return renested(self.stored.nested, self.stored.record["attributes"], self.record["attributes"])
 
     @cached_property
     def brief(self) -> "WholeSpan":
@@ -108,38 +109,3 @@ def _notes(restored: Restored, count: int) -> dict[int, str]:
             notes[position] = f"freshspan_{len(gap)}_missing_{side}_this"
             shift -= len(gap)
     return notes or {0: "freshspan_incomplete_prompt"}
-
-
-def patched(nested: Any, before: Mapping[str, Any], after: Mapping[str, Any]) -> Any:
-    """`nested`, whose flat form is `before`, changed to have the flat form `after`.
-
-    Nesting `after` anew would lose what flat keys cannot show: nulls, empty objects, and names with dots.
-    """
-    if before == after:
-        return nested
-    if not isinstance(nested, Mapping):
-        if not (isinstance(nested, list) and before.keys() == after.keys()):
-            return nest(after)
-        return list(patched({str(at): item for at, item in enumerate(nested)}, before, after).values())
-    members = dict(nested)
-    dotted = sorted((name for name in members if "." in name), key=len, reverse=True)
-    old, new = _by_member(before, dotted), _by_member(after, dotted)
-    for name in old.keys() - new.keys():
-        members.pop(name, None)
-    for name, inner in new.items():
-        if "" in inner:
-            members[name] = inner[""]
-        else:
-            members[name] = patched(members.get(name), old.get(name, {}), inner)
-    return members
-
-
-def _by_member(flat: Mapping[str, Any], dotted: list[str]) -> dict[str, dict[str, Any]]:
-    """For each member of the nested form, its own flat keys. A plain value has the key ""."""
-    members: dict[str, dict[str, Any]] = {}
-    for key, value in flat.items():
-        name = first_name(key, dotted) if dotted else key.partition(".")[0]
-        # Beside a value named "a", "a.b" can only be a name with a dot in it.
-        name = key if name in flat else name
-        members.setdefault(name, {})[key[len(name) + 1 :]] = value
-    return members
