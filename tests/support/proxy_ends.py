@@ -1,6 +1,7 @@
 """Both ends of the proxy: clients that speak OTLP directly, and a backend that can be told to fail."""
 
 import gzip
+import re
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -27,6 +28,8 @@ from support.rig import assert_same
 from support.serving import in_a_thread
 
 PROTOBUF = "application/x-protobuf"
+#: Where the proxy asks what a backend has stored. The scripted one cannot say, and takes no note of it.
+READING_BACK = re.compile(r"/graphql$|/api/(v3/)?traces")
 
 
 class Recorder:
@@ -170,7 +173,10 @@ def scripted_backend(port=0, tls=None):
             # Node's exporters send chunks.
             while self.headers["Transfer-Encoding"] and (size := int(self.rfile.readline(), 16)):
                 body += self.rfile.read(size + 2)[:size]
-            reply = backend.take(Received(self.path, self.headers, body))
+            if READING_BACK.search(self.path):
+                reply = Reply(404)
+            else:
+                reply = backend.take(Received(self.path, self.headers, body))
             if reply.status is None:
                 return
             # The proxy may have stopped waiting.

@@ -16,6 +16,7 @@ from freshspan.proxy.sending.bodies import PROTOBUF, Body, as_protobuf
 from freshspan.proxy.sending.callers import OtlpCaller
 from freshspan.proxy.sending.delivery import Courier
 from freshspan.proxy.sending.intake import Intake
+from freshspan.proxy.sending.worker import Worker
 from freshspan.proxy.settings import Settings
 
 
@@ -28,6 +29,7 @@ class Forwarder:
         self.backend = OtlpBackend(settings.otlp_url, settings.timeout)
         self.intake = Intake(memory)
         self.metrics = metrics
+        self.worker = Worker()
         self.courier = Courier(settings, self.engine)
         self._limit = RequestLimit()
 
