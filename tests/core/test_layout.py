@@ -37,7 +37,7 @@ def test_numbers_come_back(numbers):
 @given(st.lists(st.booleans()))
 def test_presence_comes_back(flags):
     positions = [position for position, flag in enumerate(flags) if flag]
-    entry = ListLayout("flat", "a", (), [], runs.pack_presence(tuple(positions), len(flags))[1])
+    entry = ListLayout("flat", "a", (), [], runs.pack_presence(runs.runs_of(positions), len(flags)))
     assert (entry.present(), entry.length) == (positions, len(flags))
 
 

@@ -10,6 +10,7 @@ from freshspan.conventions.roles import ASSISTANT
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.history.calls import AdmittedCall
+from freshspan.engine.history.catch_ups import Resending
 from freshspan.engine.owners.marks import ALWAYS
 from freshspan.engine.owners.places import Place
 from freshspan.engine.repeats.candidates import long_texts
@@ -35,7 +36,7 @@ class Admitter:
     credential: bytes
     hurry: Callable[[], bool] | None
     may_be_retry: bool
-    resend: bool
+    resending: Resending
 
     def note_ancestors(self) -> None:
         """Remember the spans whose driver gave no lineage, as possible ancestors, and note their marks.
@@ -90,14 +91,13 @@ class Admitter:
             place = state.places.place(span, lineage, self.credential)
             if call := self._admit_to_ledger(span, place):
                 return call
-        if not state.options.policy.is_restorable:
-            return None
-        texts = long_texts(span.attributes, span.events, state.options.window)
+        repeats = state.options.policy.repeats
+        texts = long_texts(span.attributes, span.events, repeats) if repeats else None
         if not texts:
             return None
         place = place or state.places.place(span, lineage, self.credential)
         pool = state.store.join_pool(place, span.start_time)
-        return Admitted(span, place, pool, state.options, self.resend, texts)
+        return Admitted(span, place, pool, state.options, self.resending is Resending.ON, texts)
 
     def _admit_to_ledger(self, span: Span, place: Place) -> AdmittedCall | None:
         """None if the span turns out to have no history."""
@@ -117,7 +117,9 @@ class Admitter:
         history = judged.outline if options.policy.is_restorable else None
         admission = self.state.store.admit(place, span.start_time, history, found.lists)
         pool = admission.ledger.pool
-        call = AdmittedCall(span, place, pool, options, self.resend, reading=found, admission=admission)
+        call = AdmittedCall(
+            span, place, pool, options, self.resending is Resending.ON, reading=found, admission=admission
+        )
         if call.is_fresh:
             totals.fresh += 1
             is_joined_midway = place.epoch == ALWAYS and ASSISTANT in found.histories[0].outline.roles

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 
 from freshspan.engine.admitting import Admitter
+from freshspan.engine.history.catch_ups import Resending
 from freshspan.engine.options import Options
 from freshspan.engine.requests.batch import Batch
 from freshspan.engine.state import EngineState
@@ -61,8 +62,10 @@ class Engine:
         """
         self.store.tidy()
         lineages = lineages or [None] * len(spans)
-        resend = resend and self.options.resend
-        admitter = Admitter(self._state, spans, lineages, credential, hurry, may_be_retry, resend)
+        resending = Resending.OFF
+        if self.options.resend:
+            resending = Resending.ON if resend else Resending.ON_STANDBY
+        admitter = Admitter(self._state, spans, lineages, credential, hurry, may_be_retry, resending)
         admitter.note_ancestors()
         return Batch(spans, admitter)
 
@@ -76,6 +79,10 @@ class Engine:
         self._state.forget()
 
     # For a driver that learns what became of delivered spans. A pool's id is their `freshspan.pool`.
+
+    def delivered_requests(self, pool_id: str) -> int | None:
+        """How many requests with a span of this pool were delivered. None if no later span can rely on it."""
+        return self.store.delivered_requests(pool_id)
 
     def undeliver(self, pool_id: str) -> None:
         """A span of this pool never arrived after all.

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from freshspan.engine.counters import totals
 from freshspan.engine.crashes import CrashWatch
+from freshspan.engine.history.catch_ups import Resending
 from freshspan.engine.history.ledger import Admission, Ledger, NumberedList
 from freshspan.engine.history.owner import Owner
 from freshspan.engine.owners.places import Place
@@ -124,24 +125,28 @@ class Store:
                 self._hold(admission.ledger, None)
             return extended
 
-    def settle(self, carried: Carried, size: int, resend: bool) -> None:
+    def settle(self, carried: Carried, size: int, resending: Resending) -> None:
         """A request of this size was delivered."""
         with self.lock:
             now = self._clock()
             for ledger in carried.ledgers:
                 is_trusted = ledger not in carried.doubted and not carried.is_outdated(ledger.pool)
                 numbers = carried.numbers if is_trusted else {}
-                ledger.settle(numbers, now, resend=resend, is_ahead=carried.is_ahead)
+                ledger.settle(numbers, now, resending, is_ahead=carried.is_ahead)
             for pool, pieces in carried.pieces.items():
                 is_trusted = pool not in carried.doubted and not carried.is_outdated(pool)
-                pool.settle(pieces.items() if is_trusted else (), resend, now)
-            watched = [pool for pool in carried.pieces if pool in self._held] if resend else []
-            self._crashes.note_delivery(watched, size, now)
+                pool.settle(pieces.items() if is_trusted else (), resending.is_planned, now)
+            pools = [pool for pool in carried.pieces if pool in self._held]
+            self._crashes.note_delivery(pools if resending is Resending.ON else [], size, now)
 
     def note_failure(self, size: int) -> None:
         """A request of this size failed, perhaps because the backend has crashed."""
         with self.lock:
             self._crashes.note_failure(size, self._clock())
+
+    def delivered_requests(self, pool_id: str) -> int | None:
+        pool = self._pools_by_id.get(pool_id)
+        return pool.requests if pool else None
 
     def undeliver(self, pool_id: str) -> None:
         with self.lock:
@@ -150,7 +155,7 @@ class Store:
                 pool.send_again(0)
                 for ledger in self._ledgers_of_pool[pool]:
                     for numbering in ledger.lists.values():
-                        numbering.send_again(0)
+                        numbering.owed.update(range(numbering.given))
 
     def forget_pool(self, pool_id: str) -> None:
         with self.lock:

@@ -1,14 +1,12 @@
 """Lists of numbers and of positions, written as runs."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import chain
 
 #: The most items that the lists of one span may have together, and the most pieces that it may name.
 MAX_ITEMS = 100_000
 #: How many earlier runs a run of numbers may be measured from.
 _REACH = 4
-_FAR = -(2**29)
 
 
 def pack_numbers(numbers: Sequence[int]) -> list[int]:
@@ -17,32 +15,28 @@ def pack_numbers(numbers: Sequence[int]) -> list[int]:
     Edited histories alternate between old and new numbers. Measured from the nearest of the last few
     runs, the distances stay small and repeat, which is what deflate needs.
     """
+    packed: list[int] = []
+    #: Where the latest runs ended, newest first.
+    ends = [0]
+    for run in runs_of(numbers):
+        distances = [abs(run.start - end) for end in ends]
+        back = distances.index(min(distances))
+        packed += (back, run.start - ends[back], len(run))
+        ends = [run.stop, *ends[: _REACH - 1]]
+    return packed
+
+
+def runs_of(numbers: Sequence[int]) -> list[range]:
+    """For 0, 1, 2, 7, 3 they are range(0, 3), range(7, 8) and range(3, 4)."""
     if not numbers:
         return []
-    if numbers[-1] - numbers[0] == len(numbers) - 1 and numbers == list(
-        range(numbers[0], numbers[0] + len(numbers))
-    ):
-        return [0, numbers[0], len(numbers)]
-    packed: list[int] = []
-    # Where the last four runs ended, newest first.
-    first, second, third, fourth = 0, _FAR, _FAR, _FAR
-    start = end = numbers[0]
-    for number in (*numbers, -1):
-        if number == end:
-            end += 1
-            continue
-        back, distance = 0, start - first
-        if distance:
-            if abs(start - second) < abs(distance):
-                back, distance = 1, start - second
-            if abs(start - third) < abs(distance):
-                back, distance = 2, start - third
-            if abs(start - fourth) < abs(distance):
-                back, distance = 3, start - fourth
-        packed += (back, distance, end - start)
-        first, second, third, fourth = end, first, second, third
-        start, end = number, number + 1
-    return packed
+    runs, start, stop = [], numbers[0], numbers[0]
+    for number in numbers:
+        if number != stop:
+            runs.append(range(start, stop))
+            start = number
+        stop = number + 1
+    return [*runs, range(start, stop)]
 
 
 def unpack_runs(packed: Sequence[int]) -> list[range]:
@@ -60,20 +54,15 @@ def unpack_numbers(packed: Sequence[int]) -> list[int]:
     return list(chain.from_iterable(unpack_runs(packed)))
 
 
-@lru_cache(maxsize=4)
-def pack_presence(positions: Sequence[int], length: int) -> tuple[Sequence[range], list[int]]:
-    """Ascending positions in a list of this length: as runs, and as the inverse of `ListLayout.present`.
+def pack_presence(runs: Sequence[range], length: int) -> list[int]:
+    """The lengths of the stretches of a list that are present, omitted, present and so on.
 
-    Remembered, because the forms of one history mostly keep the same positions.
+    With positions 0, 6 and 7 of 8 present, they are 1, 5 and 2.
     """
-    runs, presence = [], [0]
-    start = stop = 0
-    for position in positions:
-        if position != stop:
-            runs.append(range(start, stop))
-            presence[-1:] = (stop - start, position - stop, 0)
-            start = position
-        stop = position + 1
-    runs.append(range(start, stop))
-    presence[-1] = stop - start
-    return tuple(filter(None, runs)), presence if stop == length else [*presence, length - stop]
+    presence, end = [0], 0
+    for run in runs:
+        if run.start > end:
+            presence += (run.start - end, 0)
+        presence[-1] += len(run)
+        end = run.stop
+    return presence if end == length else [*presence, length - end]

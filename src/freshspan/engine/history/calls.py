@@ -1,6 +1,7 @@
 """Draft a span that has a history: cut its lists to their windows, and then leave out its repeats."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from freshspan import layout
 from freshspan.conventions.kinds import Kind
@@ -8,16 +9,17 @@ from freshspan.conventions.lists import ListKind
 from freshspan.engine.budget import Budget
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.history import window
-from freshspan.engine.history.ledger import Admission
+from freshspan.engine.history.ledger import Admission, Ledger
 from freshspan.engine.repeats.candidates import candidates_of, long_texts
-from freshspan.engine.repeats.protection import ListPlace
-from freshspan.engine.repeats.removal import remove_repeats
+from freshspan.engine.repeats.pool import Pool
+from freshspan.engine.repeats.removal import Removal, remove_repeats
+from freshspan.engine.repeats.settings import ListPlace
 from freshspan.engine.requests.carried import NOTHING, Carried
 from freshspan.layout import Address, Layout, ListLayout, hint
 from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, LAYOUT, LEDGER, OMITTED, POOL, STALE
 from freshspan.layout.lists import SpanBuilder, SplitSpan, flat, in_event, json_text
-from freshspan.layout.runs import pack_numbers, pack_presence
-from freshspan.spans import changed_content
+from freshspan.layout.runs import pack_numbers, pack_presence, runs_of
+from freshspan.spans import Event, changed_content
 from freshspan.spans.sizes import span_size
 
 #: For each list of a call, ascending positions.
@@ -43,15 +45,16 @@ class AdmittedCall(Admitted, kw_only=True):
     def draft(self, in_request: Carried, budget: Budget) -> Draft:
         due = [listed.due_positions(in_request.numbers) for listed in self.admission.lists]
         if self.is_fresh:
-            draft = self.build([range(len(found)) for found in self.reading.lists], due, in_request)
+            everything = [range(len(found)) for found in self.reading.lists]
+            draft = self.build(everything, due, in_request)
             # If the conversation goes on after all, its next call carries everything.
             return Draft.of(self.span) if budget.skips_first_call(draft.saved, draft.size) else draft
-        windows = self.windows()
+        kept = self.windows()
         if self.options.policy.is_restorable:
-            for found, wanted, owed in zip(self.reading.lists, windows, due, strict=True):
-                if not wanted.issuperset(owed):
-                    wanted.update(window.whole_steps(found.outline.roles, owed))
-        return self.build(list(map(sorted, windows)), due, in_request)
+            for found, positions, owed in zip(self.reading.lists, kept, due, strict=True):
+                if not positions.issuperset(owed):
+                    positions.update(window.whole_steps(found.outline.roles, owed))
+        return self.build([sorted(positions) for positions in kept], due, in_request)
 
     def windows(self) -> list[set[int]]:
         """What each list keeps even if all of it has been delivered."""
@@ -69,26 +72,27 @@ class AdmittedCall(Admitted, kw_only=True):
     def build(self, kept: Selection, due: Selection, in_request: Carried = NOTHING) -> Draft:
         """The span with the items at `kept`, which must include those at `due`."""
         body, described = self.reading.body(), Layout(hint.ABSENT, False, [])
-        omitted, saved = self._cut_lists(kept, body, described)
+        self._cut_lists(kept, body, described)
         attributes, events = body.spliced(), body.events
-        carried, freshness = self._carrying(due), FRESH if self.is_fresh else STALE
-        is_restorable = self.options.policy.is_restorable
-        if is_restorable and (long := long_texts(attributes, events, self.options.window)):
-            setting, dense = self.setting(freshness), _dense_flat_list(described)
-            candidates = candidates_of(long, attributes, events, setting, self._list_places(kept), dense)
-            is_catch_up = any(not each.again.isdisjoint(due) for each, due in carried.numbers.items())
-            if removal := remove_repeats(candidates, self.tally(in_request), setting, is_catch_up):
-                carried.pieces[self.pool] = removal.tally.given
-                attributes, events = changed_content(attributes, events, removal.changes)
-                saved += removal.saved
-                removal.describe(described, len(events))
+        carried, saved = self._carrying(due), self._bytes_left_out(kept)
+
+        if removal := self._remove_repeats(attributes, events, kept, carried, in_request):
+            carried.pieces[self.pool] = removal.tally.given
+            attributes, events = changed_content(attributes, events, removal.changes)
+            removal.describe(described, len(events))
+            saved += removal.saved
+
+        omitted = self._messages_left_out(kept)
         if omitted and self.place.kind is Kind.CALL:
-            described.hint, saved = hint.add(attributes, omitted), saved - _HINT_BYTES
-        attributes[FRESHNESS], attributes[OMITTED] = freshness, omitted
-        if is_restorable:
+            described.hint = hint.add(attributes, omitted)
+            saved -= _HINT_BYTES
+        attributes[FRESHNESS] = FRESH if self.is_fresh else STALE
+        attributes[OMITTED] = omitted
+        if self.options.policy.is_restorable:
             attributes |= self.bookkeeping(described)
+        saved -= _OWN_BYTES + len(attributes.get(LAYOUT, ""))
         span = self.span.with_content(attributes, events)
-        return Draft(span, span_size(span), carried, saved - _OWN_BYTES - len(attributes.get(LAYOUT, "")))
+        return Draft(span, span_size(span), carried, saved)
 
     def bookkeeping(self, described: Layout) -> dict[str, str | int]:
         ledger, pool = self.admission.ledger.id, self.pool.id
@@ -99,37 +103,70 @@ class AdmittedCall(Admitted, kw_only=True):
             LAYOUT: layout.encode(described, ledger, pool),
         }
 
-    def _cut_lists(self, kept: Selection, body: SpanBuilder, described: Layout) -> tuple[int, int]:
-        """Write the lists into `body` and `described`. Return how many messages and bytes are left out."""
-        is_lossy, saved, omissions = not self.options.policy.is_restorable, 0, []
+    def _cut_lists(self, kept: Selection, body: SpanBuilder, described: Layout) -> None:
+        """Write what each list keeps into `body`, and what restoring needs to know into `described`."""
+        is_restorable = self.options.policy.is_restorable
         for index, (found, positions) in enumerate(zip(self.reading.lists, kept, strict=True)):
-            sizes = found.outline.sizes
-            runs, presence = pack_presence(tuple(positions), len(sizes))
-            if left_out := len(sizes) - len(positions):
-                saved += sum(sizes) - sum(map(sizes.__getitem__, positions))
-            if left_out or not (self.is_fresh or is_lossy):
-                found.keep(body, runs)
-            else:
+            runs, left_out = runs_of(positions), len(found) - len(positions)
+            if not left_out and (self.is_fresh or not is_restorable):
                 found.leave(body)
-            if found.kind is ListKind.HISTORY:
-                omissions.append(left_out)
-            if is_lossy:
+            else:
+                found.keep(body, runs)
+            if not is_restorable:
                 continue
             numbers = pack_numbers(self.admission.lists[index].numbers)
-            described.lists.append(entry := ListLayout(*found.address, numbers, presence))
+            entry = ListLayout(*found.address, numbers, pack_presence(runs, len(found)))
             found.describe(entry)
+            described.lists.append(entry)
             if left_out and self.place.kind is Kind.CALL and found.address == _LABELLED:
                 described.label = hint.add_label(body.attributes, runs, left_out)
-        return omissions[0] or max(omissions), saved
+
+    def _bytes_left_out(self, kept: Selection) -> int:
+        total = 0
+        for found, positions in zip(self.reading.lists, kept, strict=True):
+            sizes = found.outline.sizes
+            total += sum(sizes) - sum(sizes[position] for position in positions)
+        return total
+
+    def _messages_left_out(self, kept: Selection) -> int:
+        """In the first form of the history, which viewers show, unless only another form lacks any."""
+        counts = [
+            len(found) - len(positions)
+            for found, positions in zip(self.reading.lists, kept, strict=True)
+            if found.kind is ListKind.HISTORY
+        ]
+        return counts[0] or max(counts)
 
     def _carrying(self, due: Selection) -> Carried:
         ledger = self.admission.ledger
         numbers = {
-            listed.numbering: set(map(listed.numbers.__getitem__, positions))
+            listed.numbering: {listed.numbers[position] for position in positions}
             for listed, positions in zip(self.admission.lists, due, strict=True)
         }
-        return Carried(
-            {ledger}, numbers, {self.pool: {}}, doubted={ledger, self.pool} if self.is_doubted else set()
+        doubted: set[Ledger | Pool] = {ledger, self.pool} if self.is_doubted else set()
+        return Carried({ledger}, numbers, {self.pool: {}}, doubted=doubted)
+
+    def _remove_repeats(
+        self,
+        attributes: Mapping[str, Any],
+        events: Sequence[Event],
+        kept: Selection,
+        carried: Carried,
+        in_request: Carried,
+    ) -> Removal | None:
+        """From the span's content after its lists were cut."""
+        policy = self.options.policy.repeats
+        if policy is None or not (long := long_texts(attributes, events, policy)):
+            return None
+        setting = self.setting(has_ledger=True, is_fresh=self.is_fresh)
+        candidates = candidates_of(long, attributes, events, policy, setting, self._list_places(kept))
+        is_catch_up = any(not each.again.isdisjoint(numbers) for each, numbers in carried.numbers.items())
+        return remove_repeats(
+            candidates,
+            lambda: self.new_tally(in_request),
+            policy,
+            is_stale=not self.is_fresh,
+            is_catch_up=is_catch_up,
         )
 
     def _list_places(self, kept: Selection) -> dict[str, tuple[ListPlace, ...]]:
@@ -139,15 +176,10 @@ class AdmittedCall(Admitted, kw_only=True):
         for found, positions in zip(self.reading.lists, kept, strict=True):
             if not window.is_opaque(found.outline.roles):
                 # A list without roles is taken to end as the form before it does.
-                roles = "".join(map(found.outline.roles.__getitem__, positions))
+                roles = "".join(found.outline.roles[position] for position in positions)
             codec, attribute, path = found.address
             is_in_event = codec.startswith(in_event.PREFIX)
             if is_in_event or codec in (json_text.CODEC, json_text.SINGLE_CODEC):
                 place = ListPlace(() if is_in_event else path, window.questions_and_last(roles))
                 places[attribute] = (*places.get(attribute, ()), place)
         return places
-
-
-def _dense_flat_list(described: Layout) -> tuple[str, ...]:
-    first = described.lists[0]
-    return (f"{first.attribute}.",) if first.codec == flat.CODEC and not first.indices else ()

@@ -4,18 +4,36 @@ Requests are counted and not calls, because the calls in one request are lost to
 """
 
 import math
-from functools import lru_cache
+from enum import Enum, auto
 
-_FIRST, _EVERY, _REACH = 8, 16, 24
-_PIECE_DELAY, _PIECE_STRIDE, _LEDGER_PATIENCE = 10, 4, 64
+#: A ledger's 8th request is a catch-up, and every 16th after it. Each covers the 24 requests before it.
+_FIRST = 8
+_EVERY = 16
+_REACH = 24
+#: A piece is sent again no sooner than this many requests later, so that one outage does not take both.
+_PIECE_DELAY = 10
+#: The same for a piece of a message, which its ledger will most likely have sent again by then.
+_MESSAGE_PIECE_DELAY = 64
+#: Pieces become due only on every 4th request, so that neighbours in an array go together.
+_PIECE_STRIDE = 4
 
 
-@lru_cache(maxsize=1024)
+class Resending(Enum):
+    ON = auto()
+    #: The driver reads back what it sent. Catch-ups are planned in case that stops working, and not sent.
+    ON_STANDBY = auto()
+    OFF = auto()
+
+    @property
+    def is_planned(self) -> bool:
+        return self is not Resending.OFF
+
+
 def of_messages(request: int) -> tuple[int, ...]:
     """The later requests of a ledger that carry again what this one carries first.
 
-    The 8th, and every 16th after it, carries what the 24 before it did. So the extra messages adjoin the
-    window, and most calls have none.
+    A catch-up covers the requests just before it, so its extra messages adjoin the window. For example,
+    requests 8 and 24 carry again what request 5 carried first.
     """
     following = request + 1 + (_FIRST - request - 1) % _EVERY
     return tuple(range(following, request + _REACH + 1, _EVERY))
@@ -32,5 +50,5 @@ def of_piece(first: int, latest: int, in_ledger: bool) -> float:
     if first == 1 and latest < _FIRST and not in_ledger:
         # Much relies on a pool's first request.
         return _FIRST
-    due = latest + (_LEDGER_PATIENCE if in_ledger else _PIECE_DELAY)
-    return due + -due % _PIECE_STRIDE
+    due = latest + (_MESSAGE_PIECE_DELAY if in_ledger else _PIECE_DELAY)
+    return math.ceil(due / _PIECE_STRIDE) * _PIECE_STRIDE

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from freshspan.conventions.roles import INSTRUCTION
 from freshspan.engine.history import catch_ups
+from freshspan.engine.history.catch_ups import Resending
 from freshspan.engine.lately import Lately
 from freshspan.engine.repeats.pool import Pool
 from freshspan.layout import Address
@@ -89,11 +90,6 @@ class Numbering:
         for request in coming:
             self.coming[request] = min(self.coming.get(request, first), first)
 
-    def prepare(self, request: int) -> None:
-        """If this request of the ledger is a catch-up, make its items due."""
-        if (first := self.coming.pop(request, None)) is not None:
-            self.send_again(first)
-
     def send_again(self, first: float) -> None:
         """Make the numbers from this one on due, beside those of the latest call that still are."""
         if first < self.given:
@@ -124,17 +120,17 @@ class Ledger:
         return self.lists[address]
 
     def settle(
-        self, carried: Mapping[Numbering, set[int]], now: float, *, resend: bool, is_ahead: bool
+        self, carried: Mapping[Numbering, set[int]], now: float, resending: Resending, *, is_ahead: bool
     ) -> None:
         """A request was delivered. One that only went ahead of a call counts together with that call's."""
-        coming = catch_ups.of_messages(self.requests + 1) if resend else ()
+        coming = catch_ups.of_messages(self.requests + 1) if resending.is_planned else ()
         if not is_ahead:
             self.requests += 1
         for numbering in self.lists.values():
             numbering.settle(carried.get(numbering, set()), coming, now)
-            if not resend:
-                numbering.coming.clear()
-            numbering.prepare(self.requests + 1)
+            first = numbering.coming.pop(self.requests + 1, None)
+            if first is not None and resending is Resending.ON:
+                numbering.send_again(first)
 
     def is_start_of(self, history: Outline) -> bool:
         """Whether the latest call's history has only grown, which is the usual way to continue."""

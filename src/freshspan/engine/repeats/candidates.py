@@ -5,59 +5,65 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
-from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
 
 from freshspan.conventions import texts
-from freshspan.engine.repeats.cutter import MIN_BYTES, min_bytes
-from freshspan.engine.repeats.protection import ListPlace, Rule, Setting, rule_for
+from freshspan.engine.repeats.policy import MIN_BYTES, RepeatPolicy
+from freshspan.engine.repeats.pool import Level
+from freshspan.engine.repeats.rules import Rule
+from freshspan.engine.repeats.settings import Attribute, ListPlace, Setting, form_of, level_of
 from freshspan.spans import Event
 
-_INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
+#: In place of an event's index, for an attribute of the span itself.
+ON_SPAN = -1
 
-#: Texts with their keys, by the index of the event that has them, or -1 for the span itself.
+_INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
+_MAX_BYTES_PER_CHARACTER = 4
+
+#: Texts with their keys, by the index of the event that has them, or `ON_SPAN`.
 LongTexts = dict[int, list[tuple[str, str]]]
 
 
 class Treatment(Struct, gc=False):
-    """All that follows for a text from its key."""
+    """All that follows for a text from its key and its span."""
 
-    level: int
+    level: Level
     rule: Rule
     min_bytes: int
     has_list: bool
     #: Whether it holds messages of the history, and whether it holds nothing else.
     has_messages: bool
     has_only_messages: bool
-    #: The flat lists in which it belongs to an item other than the first.
-    later_in: tuple[str, ...]
+    #: The prefixes of the flat lists in which it belongs to an item other than the first.
+    later_item_of: tuple[str, ...]
 
 
-#: A level, a treatment, an event's index or -1, a key and a text.
-Candidate = tuple[int, Treatment, int, str, bytes]
+class Candidate(Struct, gc=False):
+    event: int
+    key: str
+    text: bytes
+    treatment: Treatment
 
 
-def long_texts(attributes: Mapping[str, Any], events: Sequence[Event], window: str) -> LongTexts:
+def long_texts(attributes: Mapping[str, Any], events: Sequence[Event], policy: RepeatPolicy) -> LongTexts:
     """Those that may be long enough to lose anything. Empty if there are none."""
-    least = min_bytes(window)
-    found = {-1: own} if (own := _long_texts(attributes, least)) else {}
-    # A backend that sorts events by time would put others under these indices.
-    if events and all(a.timestamp <= b.timestamp for a, b in pairwise(events)):
+    found = {ON_SPAN: _long_texts(attributes, policy.min_bytes)}
+    # A layout names an event by its index. A backend that sorts events by time must not change that.
+    if all(earlier.timestamp <= later.timestamp for earlier, later in pairwise(events)):
         for at, event in enumerate(events):
-            if event.name != "exception" and (own := _long_texts(event.attributes, least)):
-                found[at] = own
-    return found
+            if event.name != "exception":
+                found[at] = _long_texts(event.attributes, policy.min_bytes)
+    return {at: pairs for at, pairs in found.items() if pairs}
 
 
-def _long_texts(attributes: Mapping[str, Any], least: int) -> list[tuple[str, str]]:
-    # A character has at most four bytes.
-    fewest = least // 4
+def _long_texts(attributes: Mapping[str, Any], min_bytes: int) -> list[tuple[str, str]]:
+    min_characters = min_bytes // _MAX_BYTES_PER_CHARACTER
     return [
         (key, value)
         for key, value in attributes.items()
-        if isinstance(value, str) and len(value) >= fewest and (len(value) >= least or not value.isascii())
+        if isinstance(value, str) and len(value) >= (min_bytes if value.isascii() else min_characters)
     ]
 
 
@@ -65,62 +71,70 @@ def candidates_of(
     long: LongTexts,
     attributes: Mapping[str, Any],
     events: Sequence[Event],
+    policy: RepeatPolicy,
     setting: Setting,
     lists: Mapping[str, tuple[ListPlace, ...]],
-    dense: tuple[str, ...],
 ) -> list[Candidate]:
-    """The texts to cut. Those that others may rely on come first.
-
-    `dense` holds the prefix of a flat list that is known to have no holes, if there is one.
-    """
-    found = []
+    """The texts to cut. Those that others may rely on come first."""
+    found: list[Candidate] = []
     for at, pairs in long.items():
-        event_is_viewed, sparse = None if at < 0 else events[at].name.startswith(texts.VIEWED_EVENTS), None
+        event = None if at == ON_SPAN else events[at]
+        in_viewed_event = event is not None and event.name.startswith(texts.VIEWED_EVENTS)
+        own = []
         for key, value in pairs:
-            if not (treatment := _treatment(key, setting, event_is_viewed, lists.get(key, ()))):
-                continue
-            if treatment.later_in and treatment.later_in != dense:
-                if sparse is None:
-                    sparse = _sparse_lists(attributes if at < 0 else events[at].attributes)
-                if not sparse.isdisjoint(treatment.later_in):
-                    continue
-            try:
-                if len(text := value.encode()) >= treatment.min_bytes:
-                    found.append((treatment.level, treatment, at, key, text))
-            except UnicodeEncodeError:
-                # The OTLP encoder drops such an attribute.
-                continue
-    found.sort(key=itemgetter(0), reverse=True)
+            treatment = _treatment(key, policy, setting, bool(event), in_viewed_event, lists.get(key, ()))
+            if treatment and len(text := _utf8(value)) >= treatment.min_bytes:
+                own.append(Candidate(at, key, text, treatment))
+        found += _with_lasting_keys(own, event.attributes if event else attributes)
+    found.sort(key=lambda candidate: -candidate.treatment.level)
     return found
+
+
+def _utf8(value: str) -> bytes:
+    try:
+        return value.encode()
+    except UnicodeEncodeError:
+        # It has a lone surrogate, and the OTLP encoder drops such an attribute.
+        return b""
 
 
 @lru_cache(maxsize=4096)
 def _treatment(
-    key: str, setting: Setting, event_is_viewed: bool | None, lists: tuple[ListPlace, ...]
+    key: str,
+    policy: RepeatPolicy,
+    setting: Setting,
+    in_event: bool,
+    in_viewed_event: bool,
+    lists: tuple[ListPlace, ...],
 ) -> Treatment | None:
-    """`event_is_viewed` is None for an attribute of the span itself."""
-    if not (ruled := rule_for(key, setting, bool(event_is_viewed), lists)):
+    attribute = Attribute(key, form_of(key, in_viewed_event), lists)
+    rule = None if texts.UNTOUCHED.search(key) else policy.rule_for(attribute, setting)
+    if rule is None:
         return None
-    has_messages = bool(lists) or event_is_viewed is not None or key.startswith(texts.FLAT_HISTORIES)
+    has_messages = bool(lists) or in_event or key.startswith(texts.FLAT_HISTORIES)
+    is_request_around_list = bool(lists and lists[0].path)
     return Treatment(
-        level=int(ruled[0]),
-        rule=ruled[1],
-        # Any other attribute must be longer to lose anything: people filter and group by short values.
-        min_bytes=min_bytes(setting.window) if texts.CONTENT.search(key) else MIN_BYTES,
+        level=level_of(attribute, setting),
+        rule=rule,
+        min_bytes=policy.min_bytes if texts.CONTENT.search(key) else MIN_BYTES,
         has_list=bool(lists),
         has_messages=has_messages,
-        has_only_messages=has_messages and not (lists and lists[0].path),
-        later_in=tuple(prefix for prefix, index in _indices_in(key) if index),
+        has_only_messages=has_messages and not is_request_around_list,
+        later_item_of=tuple(prefix for prefix, index in _indices_in(key) if index),
     )
 
 
-def _sparse_lists(attributes: Mapping[str, Any]) -> set[str]:
-    """The flat lists whose indices have holes. Phoenix closes those, and so renames the attributes."""
+def _with_lasting_keys(candidates: list[Candidate], attributes: Mapping[str, Any]) -> list[Candidate]:
+    """Leave out those in flat lists whose indices have holes. Phoenix closes those, changing the keys."""
+    if not any(candidate.treatment.later_item_of for candidate in candidates):
+        return candidates
     items = set(chain.from_iterable(map(_indices_in, attributes)))
-    lengths = Counter([prefix for prefix, _ in items])
-    return {prefix for prefix, index in items if index >= lengths[prefix]}
+    lengths = Counter(prefix for prefix, _ in items)
+    with_holes = {prefix for prefix, index in items if index >= lengths[prefix]}
+    return [each for each in candidates if with_holes.isdisjoint(each.treatment.later_item_of)]
 
 
 @lru_cache(maxsize=4096)
 def _indices_in(key: str) -> tuple[tuple[str, int], ...]:
+    """For `a.3.b.0.c`, these are ("a.", 3) and ("a.3.b.", 0)."""
     return tuple((key[: match.start() + 1], int(match[1])) for match in _INDEX.finditer(key))

@@ -1,271 +1,278 @@
 """Find the pieces of a text, leave out those that repeat, and write down its shape.
 
-It looks at a whole value first, and descends only into what is new.
+The cutter looks at a whole value first, and descends only into what is new or must keep its outline. It never
+parses and writes JSON: it splits the bytes, and joins the parts that stay. For example, where only `OLD`
+repeats:
+
+    as it came   {"a": "OLD", "b": "new", "c": 1}
+    stored       {"a": "[freshspan: 2 kB omitted]", "b": "new", "c": 1}
+    shape        an object, of which the first string is a hole, the second is given, and the rest is kept
+
+Every method that cuts returns the value as it is to be stored, and its shape (see `layout.pieces.shapes`). A
+value that did not change is returned as the same object. `depth` counts the values around this one.
 """
 
-from itertools import groupby, repeat
-
-from xxhash import xxh3_64_intdigest
-
 from freshspan.engine.repeats import syntax
-from freshspan.engine.repeats.lines import KEY_BEGINS, cut_lines, inside_keys
-from freshspan.engine.repeats.pool import Literal, Piece
-from freshspan.engine.repeats.protection import Rule, Texts
+from freshspan.engine.repeats.arrays import runs_to_drop
+from freshspan.engine.repeats.lines import cut_lines
+from freshspan.engine.repeats.policy import RepeatPolicy
+from freshspan.engine.repeats.pool import Level, Piece
+from freshspan.engine.repeats.rules import RepeatedText, Rule
 from freshspan.engine.repeats.tally import Tally
 from freshspan.layout.pieces import notes, quoting, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, EMPTY, END, GIVEN, KEPT, MAX_DEPTH, NOTE
 from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SPLITTERS, Split
 
-#: Less than this in a row is never left out: under `delta`, and under any other window.
-_MIN_DELTA_BYTES, MIN_BYTES = 64, 256
 #: The items of an array are pieces only if they have this size on average. A vector's numbers do not.
 _MIN_MEAN_ITEM_BYTES = 16
-#: An array whose items are shorter than this may be the lines of a text.
-_LINE_BYTES = 200
-#: A shorter literal is quicker to decode again than to remember.
-_REMEMBERED_BYTES = 1024
-_QUOTES, _BRACE = b"\"'", ord("{")
-# Before Python 3.12, looking up a member of an enum is slow.
-_STAY, _GO, _GO_IF_SHOWN, _GO_IF_OLD = Texts.STAY, Texts.GO, Texts.GO_IF_SHOWN, Texts.GO_IF_OLD
 
-#: A value as it is to be stored, and its shape. One that did not change is the same object.
-Cut = tuple[bytes, str]
-
-
-def min_bytes(window: str) -> int:
-    return _MIN_DELTA_BYTES if window == "delta" else MIN_BYTES
+#: A value as it is to be stored, and its shape.
+Stored = tuple[bytes, str]
 
 
 class Cutter:
-    """Cuts the texts of one span."""
+    """Cuts the texts of one span. Raises ValueError for an object that uses a member's name twice."""
 
-    def __init__(self, tally: Tally, window: str) -> None:
-        self._tally, self._min_bytes, self._cuts_lines = tally, min_bytes(window), window == "delta"
+    def __init__(self, tally: Tally, policy: RepeatPolicy) -> None:
+        self._tally, self._min_bytes, self._cuts_lines = tally, policy.min_bytes, policy.cuts_lines
 
-    def attribute(self, text: bytes, rule: Rule, has_list: bool) -> Cut:
+    def attribute(self, text: bytes, rule: Rule, has_list: bool) -> Stored:
         if has_list:
+            # The ledger must find its list, so the attribute as a whole never goes.
             return self._inside(text, rule, 0)
-        if rule.looks_inside and not (self._cuts_lines and syntax.is_json_lines(text)):
-            if syntax.is_json_string(text):
-                return self._literal(text, rule, 0)
-            if syntax.is_json_container(text):
-                return self._container(text, rule, 0, is_text=True)
+        if not rule.looks_inside or (self._cuts_lines and syntax.is_json_lines(text)):
+            return self._text(text, rule, 0)
+        if syntax.is_json_string(text):
+            return self._string(text, rule, 0)
+        if syntax.is_json_container(text):
+            return self._container(text, rule, 0, is_text=True)
         return self._text(text, rule, 0)
 
-    # Values
+    # Texts
 
-    def _literal(self, literal: bytes, rule: Rule, depth: int) -> Cut:
-        tally, rule, known = self._tally, rule.in_strings or rule, None
-        if is_long := len(literal) >= _REMEMBERED_BYTES:
-            known = tally.literals.get(key := xxh3_64_intdigest(literal, tally.seed))
-        if known and (shape := self._repeated_text(known.digest, rule)):
-            style = known.style
-            cut = quoting.quote(style, notes.note(known.size)) if shape == NOTE else literal
-        else:
-            style, text = quoting.open_literal(literal)
-            if len(text) < self._min_bytes:
-                return literal, KEPT
-            if is_long:
-                tally.literals[key] = Literal(style, xxh3_64_intdigest(text, tally.seed), len(text))
-            cut, shape = self._text(text, rule, depth + 1, style in quoting.VERBATIM)
-            cut = literal if cut is text else quoting.quote(style, cut)
-        return cut, KEPT if shape == KEPT else f"{style}{shape}{END}"
+    def _string(self, literal: bytes, rule: Rule, depth: int) -> Stored:
+        """A string with its quotes. The piece is the text inside, which other forms escape in other ways."""
+        style, text = quoting.open_literal(literal)
+        if len(text) < self._min_bytes:
+            return literal, KEPT
+        is_escaped = style in quoting.VERBATIM
+        stored, shape = self._text(text, rule.in_strings or rule, depth + 1, is_escaped=is_escaped)
+        if shape == KEPT:
+            return literal, KEPT
+        return literal if stored is text else quoting.quote(style, stored), f"{style}{shape}{END}"
 
-    def _text(self, text: bytes, rule: Rule, depth: int, is_escaped: bool = False) -> Cut:
-        """A whole attribute, or what a string holds."""
+    def _text(self, text: bytes, rule: Rule, depth: int, *, is_escaped: bool = False) -> Stored:
+        """A whole attribute, or what a string holds. One that is still escaped is never split as JSON."""
         tally = self._tally
-        digest = xxh3_64_intdigest(text, tally.seed)
-        if shape := self._repeated_text(digest, rule):
-            return notes.note(len(text)) if shape == NOTE else text, shape
+        digest = tally.digest(text)
+        if (piece := tally.find(digest)) and (known := self._known_text(text, digest, piece, rule)):
+            return known
         if not rule.looks_inside or depth >= MAX_DEPTH:
-            return text, GIVEN + _counted(tally.give(digest), text)
-        outer, growths = tally.enter(), tally.growths
-        cut, shape = (text, KEPT) if is_escaped else self._inside(text, rule, depth, True)
-        if shape == KEPT and self._cuts_lines and rule.texts is _GO:
-            cut, shape = cut_lines(text, tally, self._min_bytes)
-        if piece := tally.leave(outer, digest, None, tally.growths > growths):
-            return cut, GIVEN + (_counted(piece, text) if shape == KEPT else shape)
-        return cut, shape
+            return text, _given_whole(tally.give(digest), text)
 
-    def _repeated_text(self, digest: int, rule: Rule) -> str | None:
-        """The shape of a text that need not be looked at again, or else None."""
-        tally, when = self._tally, rule.texts
-        if (piece := tally.find(digest)) is None:
-            return None
-        if when is not _STAY:
+        before = tally.enter()
+        stored, shape = (text, KEPT) if is_escaped else self._inside(text, rule, depth, is_text=True)
+        if shape == KEPT and self._cuts_lines and rule.text is RepeatedText.GOES:
+            stored, shape = cut_lines(text, tally, self._min_bytes)
+        # A text that grows will not come again, so no catch-up could mend its loss.
+        given = tally.leave_and_give(before, digest, same_request_only=tally.is_growing(before))
+        if given is None:
+            return stored, shape
+        return stored, _given_whole(given, text) if shape == KEPT else GIVEN + shape
+
+    def _known_text(self, text: bytes, digest: int, piece: Piece, rule: Rule) -> Stored | None:
+        """A text that was seen before. None if it must be cut like a new one."""
+        tally = self._tally
+        if rule.text is not RepeatedText.STAYS:
             tally.has_seen_before = True
-            if (
-                tally.is_shown_and_was_raw(piece)
-                if when is _GO_IF_SHOWN
-                else tally.is_at_hand(piece) and not (when is _GO_IF_OLD and tally.is_of_this_trace(piece))
-            ):
-                tally.take(piece)
-                return NOTE
-        if rule.drops or not tally.is_at_hand(piece):
+        if self._may_go(piece, rule.text):
+            tally.take(piece)
+            return notes.note(len(text)), NOTE
+        if rule.drops_items or not tally.is_at_hand(piece):
             return None
-        if not tally.level:
-            return KEPT
+        if tally.level is Level.OTHER_SPAN:
+            return text, KEPT
         if not piece.lines:
             return None
-        # A model call numbers even this copy, so that its other forms can rely on it alone.
-        tally.give(digest)
-        return GIVEN + shapes.lines(piece.lines)
+        # A model call numbers even this copy, so that its other forms can rely on this span alone.
+        return text, _given_whole(tally.give(digest), text)
 
-    def _container(self, text: bytes, rule: Rule, depth: int, is_text: bool = False) -> Cut:
-        """An object, or an attribute that is a JSON object or array."""
-        if not rule.numbers_values:
-            return self._inside(text, rule, depth, is_text)
+    def _may_go(self, piece: Piece, when: RepeatedText) -> bool:
         tally = self._tally
-        digest = xxh3_64_intdigest(text, tally.seed)
-        if (piece := tally.find(digest)) and tally.is_at_hand(piece):
+        if when is RepeatedText.GOES:
+            return tally.is_at_hand(piece)
+        if when is RepeatedText.GOES_IF_OLD:
+            return tally.is_at_hand(piece) and tally.is_old(piece)
+        return when is RepeatedText.GOES_IF_SHOWN and tally.is_shown_and_was_raw(piece)
+
+    # Objects
+
+    def _container(self, text: bytes, rule: Rule, depth: int, *, is_text: bool = False) -> Stored:
+        """An object or array that may be one piece. With `is_text`, it is a whole attribute."""
+        if not rule.values_are_pieces:
+            return self._inside(text, rule, depth, is_text=is_text)
+        tally = self._tally
+        digest = tally.digest(text)
+        piece = tally.find(digest)
+        if piece and tally.is_at_hand(piece):
             stub = notes.emptied(text)
-            if rule.empties and (stub == b"{}" or (stub == b"[]" and rule.whole_arrays)):
+            if rule.empties_object and (stub == b"{}" or (stub == b"[]" and rule.array_is_one_piece)):
                 tally.take(piece)
                 return stub, EMPTY
-            return self._inside(text, rule, depth, is_text) if rule.drops else (text, KEPT)
-        tally.has_seen_before |= piece is not None and rule.empties
-        outer, growths = tally.enter(), tally.growths
-        cut, shape = self._inside(text, rule, depth, is_text)
-        # A state that grows will not be seen again, so no catch-up could mend its loss. It is no piece.
-        is_growing = tally.growths > growths and not rule.whole_arrays
-        if piece := tally.leave(outer, None if is_growing else digest):
-            return cut, GIVEN + (_counted(piece, text) if is_text and shape == KEPT else shape)
-        return cut, shape
+            return self._inside(text, rule, depth, is_text=is_text) if rule.drops_items else (text, KEPT)
+        if piece and rule.empties_object:
+            tally.has_seen_before = True
 
-    def _inside(self, text: bytes, rule: Rule, depth: int, is_text: bool = False) -> Cut:
-        for way in syntax.ways_to_split(text, is_text) if rule.looks_inside else ():
-            try:
-                split = SPLITTERS[way](text)
-            except ValueError:
-                # A `repr` has no names by which to tell where a ledger's list is.
-                if not rule.numbers_values or syntax.is_broken_json(text):
-                    break
-                continue
-            if way in (OBJECT, RECORD):
-                return self._children(text, way, split, rule, depth + 1)
-            if rule.numbers_values and len(text) >= _MIN_MEAN_ITEM_BYTES * len(split.children):
-                return self._items(text, way, split, rule, depth + 1)
-            return self._children(text, way, split, rule, depth + 1, True)
-        return text, KEPT
+        before = tally.enter()
+        stored, shape = self._inside(text, rule, depth, is_text=is_text)
+        if tally.is_growing(before) and not rule.array_is_one_piece:
+            # A state that grows will not come again, so it is not worth a number.
+            tally.leave(before)
+            return stored, shape
+        given = tally.leave_and_give(before, digest)
+        if given is None:
+            return stored, shape
+        return stored, _given_whole(given, text) if is_text and shape == KEPT else GIVEN + shape
 
-    def _children(
-        self, text: bytes, way: str, split: Split, rule: Rule, depth: int, is_array: bool = False
-    ) -> Cut:
-        """An object's members, or items that are not pieces themselves. Only the long ones matter."""
+    def _inside(self, text: bytes, rule: Rule, depth: int, *, is_text: bool = False) -> Stored:
+        """Split a value one level deep, and cut its parts. With `is_text`, it may be anything at all."""
+        found = _split(text, rule, is_text) if rule.looks_inside else None
+        if found is None:
+            return text, KEPT
+        way, split = found
+        if way in (OBJECT, RECORD):
+            return self._members(text, way, split, rule, depth + 1)
+        if rule.values_are_pieces and len(text) >= _MIN_MEAN_ITEM_BYTES * len(split.children):
+            return self._items(text, way, split, rule, depth + 1)
+        return self._strings_of_items(text, way, split, rule, depth + 1)
+
+    def _members(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
+        """The values of an object, or the strings and lists of a `repr`."""
+        cuts = {}
+        for at, child in self._long_children(split, depth):
+            name = split.names[at] if split.names else ""
+            cuts[at] = child, self._member(child, rule.for_member(name), depth)
+        stored, shape = _joined(text, way, split, cuts)
+        if stored is not text and len(cuts) > 1:
+            # One long member repeats, and the other may be new.
+            self._tally.note_growth()
+        return stored, shape
+
+    def _member(self, value: bytes, rule: Rule, depth: int) -> Stored:
+        if value.startswith((b'"', b"'")):
+            return self._string(value, rule, depth)
+        if value.startswith(b"{") or rule.array_is_one_piece:
+            return self._container(value, rule, depth)
+        return self._inside(value, rule, depth)
+
+    def _long_children(self, split: Split, depth: int) -> list[tuple[int, bytes]]:
+        """The parts that can lose anything, with their positions."""
         if depth >= MAX_DEPTH:
-            return text, KEPT
-        least, children, changed = self._min_bytes, split.children, None
-        signs, long = None, 0
-        for at, child in enumerate(children):
-            if len(child) < least:
-                continue
-            long, child = long + 1, bytes(child)
-            if is_array:
-                cut, sign = self._in_item(child, way, rule.item(at, len(children)), depth)
-            else:
-                inner = rule.child(split.names[at] if split.names else "")
-                if child[0] in _QUOTES:
-                    cut, sign = self._literal(child, inner, depth)
-                elif inner.numbers_values and (child[0] == _BRACE or inner.whole_arrays):
-                    cut, sign = self._container(child, inner, depth)
-                else:
-                    cut, sign = self._inside(child, inner, depth)
-            if sign != KEPT:
-                signs = signs or [KEPT] * len(children)
-                signs[at] = sign
-            if cut is not child:
-                changed = changed or children.copy()
-                changed[at] = cut
-        if not signs:
-            return text, KEPT
-        if changed:
-            self._tally.growths += long > 1 and not is_array
-            text = split.joined(text, changed)
-        return text, shapes.write(way, signs)
+            return []
+        return [
+            (at, bytes(child)) for at, child in enumerate(split.children) if len(child) >= self._min_bytes
+        ]
 
     # Arrays
 
-    def _items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Cut:
+    def _strings_of_items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
+        """An array that keeps all its items. They are no pieces, but what is inside them may be."""
+        cuts = {}
+        for at, item in self._long_children(split, depth):
+            cuts[at] = item, self._inside_item(item, way, rule.for_item(at, len(split.children)), depth)
+        return _joined(text, way, split, cuts)
+
+    def _items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
         """An array whose items are pieces."""
-        tally, items, count = self._tally, split.children, len(split.children)
-        digests = list(map(xxh3_64_intdigest, items, repeat(tally.seed)))
-        pieces = list(map(tally.find, digests))
-        runs = self._runs_to_drop(text, split, pieces) if rule.drops and any(pieces[:-1]) else {}
-        kept, signs, is_changed, at = {}, [], bool(runs), 0
+        tally, count = self._tally, len(split.children)
+        digests = [tally.digest(item) for item in split.children]
+        # The last item is never dropped: it tells what happened, and keeps the array's type in sight.
+        droppable = [tally.find(digest) for digest in digests[:-1]] if rule.drops_items else []
+        repeats = [piece is not None and tally.is_at_hand(piece) for piece in droppable]
+        runs = {run.start: run for run in runs_to_drop(text, split, repeats, self._min_bytes)}
+
+        kept: dict[int, bytes] = {}
+        signs, is_changed, at = [], bool(runs), 0
         while at < count:
-            if end := runs.get(at):
-                tally.drop(pieces[at:end])  # type: ignore[arg-type]
-                signs.append(f"{end - at}{DROPPED}")
-                at = end
+            if run := runs.get(at):
+                tally.take_run([piece for piece in droppable[run.start : run.stop] if piece])
+                signs.append(f"{len(run)}{DROPPED}")
+                at = run.stop
                 continue
-            item, after = bytes(items[at]), tally.find(digests[at - 1]) if at else None
-            kept[at], sign = self._item(
-                item, way, rule.item(at, count), depth, digests[at], after, at == count - 1
-            )
-            is_changed |= kept[at] is not item
+            item = bytes(split.children[at])
+            kept[at], sign = self._item(item, at, digests, way, rule.for_item(at, count), depth)
+            is_changed = is_changed or kept[at] is not item
             signs.append(sign)
             at += 1
-        if is_changed:
-            gaps = split.gaps_in(text)
-            text = gaps[0] + b"".join([cut + gaps[at + 1] for at, cut in kept.items()])
-            way += gaps[1].decode() if runs else ""
-        return text, KEPT if signs.count(KEPT) == count else shapes.write(way, signs)
 
-    def _runs_to_drop(self, text: bytes, split: Split, pieces: list[Piece | None]) -> dict[int, int]:
-        """The start and end of each run of repeated items. The last item is in none."""
-        repeats, gaps = self._tally.are_at_hand(pieces[:-1]), split.gaps_in(text)[1:-1]
-        if gaps.count(gaps[0]) < len(gaps):
-            # A shape names one separator, which goes with each dropped item.
-            repeats = [is_repeat and gap == gaps[0] for is_repeat, gap in zip(repeats, gaps, strict=True)]
-        if len(text) < _LINE_BYTES * len(pieces) and KEY_BEGINS in text:
-            # A key may be an array of lines.
-            inside = inside_keys(list(map(bytes, split.children)))
-            repeats = [
-                each and not (a or b) for each, a, b in zip(repeats, inside, [False, *inside], strict=False)
-            ]
-        runs, start = {}, 0
-        for is_repeat, run in groupby(repeats):
-            end = start + len(list(run))
-            if is_repeat and sum(map(len, split.children[start:end])) >= self._min_bytes:
-                runs[start] = end
-            start = end
-        return runs
+        if signs.count(KEPT) == count:
+            return text, KEPT
+        if not is_changed:
+            return text, shapes.write(way, signs)
+        gaps = split.gaps_in(text)
+        stored = gaps[0] + b"".join(item + gaps[at + 1] for at, item in kept.items())
+        separator = gaps[1].decode() if runs else ""
+        return stored, shapes.write(way + separator, signs)
 
-    def _item(
-        self, item: bytes, way: str, rule: Rule, depth: int, digest: int, after: Piece | None, is_last: bool
-    ) -> Cut:
-        """An item that stays in its array, and is a piece."""
-        tally = self._tally
-        if (piece := tally.find(digest)) and tally.is_at_hand(piece):
-            if rule.empties and len(item) >= self._min_bytes and notes.emptied(item) == b"{}":
+    def _item(self, item: bytes, at: int, digests: list[int], way: str, rule: Rule, depth: int) -> Stored:
+        """An item that is a piece, and keeps its place in its array."""
+        tally, digest = self._tally, digests[at]
+        piece = tally.find(digest)
+        if piece and tally.is_at_hand(piece):
+            if rule.empties_object and len(item) >= self._min_bytes and notes.emptied(item) == b"{}":
                 tally.take(piece)
                 return b"{}", EMPTY
-            return self._in_item(item, way, rule, depth) if rule.drops else (item, KEPT)
-        tally.has_seen_before |= piece is not None and rule.drops
-        if len(item) < self._min_bytes:
-            tally.give(digest, after)
-            return item, GIVEN + KEPT
-        outer, growths = tally.enter(), tally.growths
-        cut, shape = self._in_item(item, way, rule, depth)
-        # As in `_container`. If it does come again, with an item after it, it is given then.
-        is_growing = is_last and tally.growths > growths
-        return cut, GIVEN + shape if tally.leave(outer, None if is_growing else digest, after) else shape
+            return self._inside_item(item, way, rule, depth) if rule.drops_items else (item, KEPT)
+        if piece and rule.drops_items:
+            tally.has_seen_before = True
 
-    def _in_item(self, item: bytes, way: str, rule: Rule, depth: int) -> Cut:
+        after = tally.find(digests[at - 1]) if at else None
+        before = tally.enter()
+        stored, shape = self._inside_item(item, way, rule, depth)
+        if at == len(digests) - 1 and tally.is_growing(before):
+            # As in `_container`. If it does come again, with an item after it, it is given then.
+            tally.leave(before)
+            return stored, shape
+        return stored, GIVEN + shape if tally.leave_and_give(before, digest, after) else shape
+
+    def _inside_item(self, item: bytes, way: str, rule: Rule, depth: int) -> Stored:
         if len(item) < self._min_bytes or depth >= MAX_DEPTH:
             return item, KEPT
+        if way == ARRAY and item.startswith(b'"'):
+            return self._string(item, rule, depth)
         if way == ARRAY:
-            return (
-                self._literal(item, rule, depth) if item.startswith(b'"') else self._inside(item, rule, depth)
-            )
+            return self._inside(item, rule, depth)
         try:
             split = splitting.split_record(item)
         except ValueError:
             return item, KEPT
-        return self._children(item, RECORD, split, rule, depth + 1)
+        return self._members(item, RECORD, split, rule, depth + 1)
 
 
-def _counted(piece: Piece, text: bytes) -> str:
-    """A text that is given whole counts its lines. If it is cut or masked later, they will mostly tell."""
+def _split(text: bytes, rule: Rule, is_text: bool) -> tuple[str, Split] | None:
+    """The first way in which the text splits, and its parts."""
+    for way in syntax.ways_to_split(text, is_text):
+        try:
+            return way, SPLITTERS[way](text)
+        except ValueError:
+            # The next way would be as a `repr`, which has no names by which to tell where a ledger's list is.
+            if not rule.values_are_pieces or syntax.is_broken_json(text):
+                return None
+    return None
+
+
+def _joined(text: bytes, way: str, split: Split, cuts: dict[int, tuple[bytes, Stored]]) -> Stored:
+    """Put a value together again. `cuts` has some of its parts by position, as they came and as stored."""
+    children, signs, is_changed = split.children.copy(), [KEPT] * len(split.children), False
+    for at, (child, (stored, sign)) in cuts.items():
+        children[at], signs[at] = stored, sign
+        is_changed = is_changed or stored is not child
+    if signs.count(KEPT) == len(signs):
+        return text, KEPT
+    return split.joined(text, children) if is_changed else text, shapes.write(way, signs)
+
+
+def _given_whole(piece: Piece, text: bytes) -> str:
+    """The shape of a text that is given unsplit. If it is cut short later, its count of lines tells."""
     piece.lines = piece.lines or splitting.count_lines(text)
-    return shapes.lines(piece.lines)
+    return GIVEN + shapes.lines(piece.lines)

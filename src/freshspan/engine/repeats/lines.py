@@ -3,8 +3,6 @@
 from itertools import groupby, pairwise
 from zlib import crc32
 
-from xxhash import xxh3_64_intdigest
-
 from freshspan.engine.repeats.tally import Tally
 from freshspan.layout.pieces import notes, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, GIVEN, KEPT, NOTE
@@ -22,27 +20,34 @@ def cut_lines(text: bytes, tally: Tally, min_bytes: int) -> tuple[bytes, str]:
     if len(bounds) < 2:
         return text, KEPT
     groups = [b"".join(lines[start:end]) for start, end in bounds]
-    digests = [xxh3_64_intdigest(group, tally.seed) for group in groups]
-    pieces = list(map(tally.find, digests))
+    digests = [tally.digest(group) for group in groups]
+    pieces = [tally.find(digest) for digest in digests]
+    repeats = [piece is not None and tally.is_at_hand(piece) for piece in pieces]
     parts, signs = [], []
-    for is_repeat, run in groupby(range(len(groups)), tally.are_at_hand(pieces).__getitem__):
+    for is_repeat, run in groupby(range(len(groups)), key=repeats.__getitem__):
         positions = list(run)
         stretch = b"".join(groups[positions[0] : positions[-1] + 1])
         if is_repeat and len(stretch) >= min_bytes:
-            tally.drop(list(filter(None, map(pieces.__getitem__, positions))))
+            tally.take_run([piece for at in positions if (piece := pieces[at])])
             parts.append(notes.note(len(stretch)) + splitting.line_end(stretch))
             signs += [NOTE, *[DROPPED] * (len(positions) - 1)]
             continue
         parts.append(stretch)
         for at in positions:
             # The last group of a growing text changes, and would interrupt the numbers.
-            tally.give(digests[at], tally.find(digests[at - 1]) if 0 < at < len(groups) - 1 else None)
-            signs.append(GIVEN + shapes.lines(bounds[at][1] - bounds[at][0]))
+            follows_on = 0 < at < len(groups) - 1
+            tally.give(digests[at], after=tally.find(digests[at - 1]) if follows_on else None)
+            start, end = bounds[at]
+            signs.append(GIVEN + shapes.lines(end - start))
     return b"".join(parts) if NOTE in signs else text, shapes.write(splitting.LINES, signs)
 
 
 def _group_ends(lines: list[bytes], text: bytes) -> list[int]:
-    """For each group, how many lines stand before its end."""
+    """For each group, how many lines stand before its end.
+
+    A blank line ends a group. Any other does so by the chance of its checksum, which grows with its length.
+    So the same lines give the same groups in any text, of about `_MEAN_BYTES` each.
+    """
     ends = [
         at
         for at, line in enumerate(lines, 1)

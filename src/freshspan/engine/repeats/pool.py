@@ -23,25 +23,34 @@ from freshspan.layout.attributes import new_id
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
 _POOL_BYTES, _PIECE_BYTES = 1700, 230
-#: Numbers come in blocks of this many, so that each growing array can have consecutive ones.
+#: Numbers come in blocks of this many. Each array gets a block of its own, so that its items have
+#: consecutive numbers however it grows, and a layout can name them all as one run.
 _BLOCK = 1000
 
 
 class Level(IntEnum):
     """People drop chain spans or raw requests in a collector, so nothing relies on a lower level."""
 
+    #: Any attribute of a span that is no model call.
     OTHER_SPAN = 0
+    #: The raw forms of a model call, such as `input.value`.
     CALL = 1
     #: The forms of a model call that viewers read.
     VIEWED = 2
 
 
-#: A bit mask of levels has this bit too for a piece of a message that a ledger will send again.
-IN_LEDGER = 1 << len(Level)
-#: And this one for a piece on which later requests must not rely.
-PASSING = IN_LEDGER << 1
+def bit_of(level: Level) -> int:
+    return 1 << level
+
+
+# A request carries a piece at one or more levels, which make a bit mask. That mask has two more flags.
+#: The piece is part of a message, which its ledger will send again.
+IN_LEDGER = 0b01000
+#: Later requests must not rely on the piece.
+SAME_REQUEST_ONLY = 0b10000
+
 #: For each level, the bits of it and the higher ones.
-AT_LEAST = tuple(IN_LEDGER - (1 << level) for level in Level)
+AT_LEAST = (0b111, 0b110, 0b100)
 
 
 class Delivery(Struct, frozen=True):
@@ -62,14 +71,6 @@ class Piece(Struct, eq=False, gc=False):
     depth: int = 0
     #: Of a text, once they have been counted.
     lines: int = 0
-
-
-class Literal(Struct, gc=False):
-    """What a long string literal was found to hold, so that it need not be decoded again."""
-
-    style: str
-    digest: int
-    size: int
 
 
 @dataclass(slots=True, eq=False)
@@ -97,9 +98,9 @@ class Pool:
     next_mend: int = 0
     #: By digest.
     pieces: dict[int, Piece] = field(default_factory=dict)
-    literals: dict[int, Literal] = field(default_factory=dict)
     # Counters and not sums, so that threads that draft at once never share a number.
     _blocks: Iterator[int] = field(default_factory=lambda: count(_BLOCK, _BLOCK))
+    #: The numbers for pieces that follow no other.
     _loose: Iterator[int] = field(default_factory=lambda: iter(range(_BLOCK)))
     #: For the last item of each array so far, the numbers that are kept for the items after it.
     _following: dict[int, Iterator[int]] = field(default_factory=dict)
@@ -112,8 +113,8 @@ class Pool:
         """Number a new piece. `after` is the item before it, if it is in an array."""
         numbers = self._following.pop(after.number, None) if after else self._loose
         if numbers is None or (number := next(numbers, None)) is None:
-            start = next(self._blocks)
-            number, numbers = start, iter(range(start + 1, start + _BLOCK))
+            number = next(self._blocks)
+            numbers = iter(range(number + 1, number + _BLOCK))
         if after:
             self._following[number] = numbers
         else:
@@ -125,7 +126,7 @@ class Pool:
         self.requests += 1
         self.requests_lately.note(self.requests, now)
         for piece, levels in carried:
-            if not levels & PASSING:
+            if not levels & SAME_REQUEST_ONLY:
                 piece.delivery = _delivered(piece.delivery, levels, self.requests, resend)
 
     def send_again(self, first_request: float) -> None:
@@ -135,7 +136,7 @@ class Pool:
                 piece.delivery = Delivery()
 
     def memory(self) -> int:
-        return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following) + len(self.literals))
+        return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following))
 
 
 @lru_cache(maxsize=256)
@@ -143,8 +144,9 @@ def _delivered(before: Delivery, levels: int, request: int, resend: bool) -> Del
     """Cached, so that the pieces of one request share the result."""
     good_before, first = list(before.good_before), list(before.first)
     for level in Level:
-        if levels >> level & 1:
+        if levels & bit_of(level):
             first[level] = first[level] or request
             due = catch_ups.of_piece(first[level], request, bool(levels & IN_LEDGER)) if resend else math.inf
-            good_before[: level + 1] = (max(each, due) for each in good_before[: level + 1])
+            for lower in range(level + 1):
+                good_before[lower] = max(good_before[lower], due)
     return Delivery(tuple(good_before), tuple(first))

@@ -4,27 +4,34 @@ import json
 import re
 from itertools import accumulate
 
+from freshspan.layout.literals import JSON_STRING, OPEN_JSON_STRING
 from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SEQUENCE
 
-#: Text that does not begin and end like a `repr` is free text, which `turn` never cuts.
+# Text that does not begin and end like a `repr` is free text, which `turn` never cuts.
+#: A class's name: `messages.Human`, `Result[str]`.
 _NAME = rb"[\w.]{1,200}(?:\[[\w.,\[\] ]{1,200}\])?"
+#: `Human(`
 _REPR_CALL = re.compile(_NAME + rb"\(")
+#: As Pydantic prints a model: `id=3 content='`
 _REPR_FIELDS = re.compile(
     rb"""(?:<[\w.]{1,200} )?(?:\w{1,200}=[^\s'"]{1,60} ){0,50}\w{1,200}=(?:['"\[{]|%s\()""" % _NAME
 )
+#: `['`, `(Human(`, `[1,`
 _REPR_SEQUENCE = re.compile(
     rb"""[\[(]\s*(?:b?['"]|[\[({]|%s\(|<[\w.]+[ :]|(?:[-0-9.]+|None|True|False|NaN|nan),)""" % _NAME
 )
+#: `{'`, `{1:`
 _REPR_DICT = re.compile(rb"""\{\s*(?:['"]|[-0-9]+:)""")
 _JSON_START = re.compile(rb"[ \t\r\n]{0,200}([\[{])")
 _JSON_CONTAINER = re.compile(rb"""\s{0,200}(?:\{\s*"|\[\s*(?:[\[{"0-9-]|true|false|null|NaN))""")
-_JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_JSON_STRING = re.compile(JSON_STRING.encode())
 #: A string, or what is left of one where a text ends early.
-_ANY_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z)', re.DOTALL)
+_ANY_STRING = re.compile(OPEN_JSON_STRING.encode() + rb'(?:"|\\?\Z)', re.DOTALL)
 #: Deeper JSON might split here, and overflow the stack of whoever restores it.
 _MAX_NESTING = 400
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NESTING_STEPS = dict(zip(b"[]{}", (1, -1, 1, -1), strict=True))
+#: By the first two bytes of a text.
 _USUAL_WAYS = {b'{"': (OBJECT, RECORD), **dict.fromkeys((b"[{", b"[[", b'["'), (ARRAY, SEQUENCE))}
 
 
@@ -43,21 +50,22 @@ def is_json_lines(text: bytes) -> bool:
 
 def is_broken_json(text: bytes) -> bool:
     """Such a text goes out as it came, though it might split as a `repr`."""
+    if not text.startswith((b'{"', b'[{"')):
+        return False
     try:
-        return text.startswith((b'{"', b'[{"')) and json.loads(text, strict=False, parse_int=str) is None
+        json.loads(text, strict=False, parse_int=str)
     except (ValueError, RecursionError):
         return True
+    return False
 
 
 def is_too_deep(text: bytes) -> bool:
-    """The quickest tests come first. The last sets aside brackets in strings, as in coloured logs."""
-    return (
-        len(text) >= 2 * _MAX_NESTING
-        and len(text) - len(text.replace(b"[", b"").replace(b"{", b"")) > _MAX_NESTING
-        and text.lstrip().startswith((b"[", b"{", b'"'))
-        and _nesting(text) > _MAX_NESTING
-        and _nesting(_ANY_STRING.sub(b"", text)) > _MAX_NESTING
-    )
+    if len(text) < 2 * _MAX_NESTING or text.count(b"[") + text.count(b"{") <= _MAX_NESTING:
+        return False
+    if not text.lstrip().startswith((b"[", b"{", b'"')) or _nesting(text) <= _MAX_NESTING:
+        return False
+    # The slowest test comes last. Brackets in strings do not count, such as those of coloured logs.
+    return _nesting(_ANY_STRING.sub(b"", text)) > _MAX_NESTING
 
 
 def _nesting(text: bytes) -> int:

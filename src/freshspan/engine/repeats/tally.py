@@ -1,13 +1,27 @@
-"""Which pieces one span gives to its pool, and which it takes from it."""
+"""Keep count of the pieces that one span gives to its pool, and of those that it takes from it.
+
+A span **gives** a piece when it stores the text and its layout numbers it. It **takes** a piece when it
+leaves a hole for it, which it may do only if the piece is **at hand**: delivered, or travelling in the same
+request.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 
-from freshspan.engine.repeats.pool import AT_LEAST, IN_LEDGER, PASSING, Level, Piece, Pool
+from msgspec import Struct
+from xxhash import xxh3_64_intdigest
+
+from freshspan.engine.repeats.pool import AT_LEAST, IN_LEDGER, SAME_REQUEST_ONLY, Level, Piece, Pool, bit_of
 
 #: A piece is made of other pieces at most this many levels deep, so that a loss does not spread far.
 _MAX_PIECE_DEPTH = 6
-_CALL, _VIEWED = int(Level.CALL), AT_LEAST[Level.VIEWED]
+
+
+class Checkpoint(Struct, gc=False):
+    """A tally's counts just before the inside of a value is cut."""
+
+    depth: int
+    growths: int
 
 
 class Tally:
@@ -20,10 +34,6 @@ class Tally:
 
     def __init__(self, pool: Pool, request: int, in_request: Mapping[Piece, int], trace_id: int) -> None:
         self._pool, self._request, self._in_request, self._trace_id = pool, request, in_request, trace_id
-        self.find, self.seed, self.literals = pool.pieces.get, pool.seed, pool.literals
-        self.reset()
-
-    def reset(self) -> None:
         #: The number of each hole and each given piece, in the order in which their shapes end.
         self.numbers: list[int] = []
         #: The pieces that the span gives, each with a bit mask of levels.
@@ -31,56 +41,53 @@ class Tally:
         #: Whether a piece that might have been left out was seen before, but never given.
         self.has_seen_before = False
         #: How many values so far had parts that repeat beside others that may be new, as a growing state has.
-        self.growths = self._depth = 0
+        self._growths = 0
+        #: How many pieces deep the holes of the current value go.
+        self._depth = 0
+        self.begin_text(Level.OTHER_SPAN, stands_alone=False, in_ledger=False)
 
-    def begin_text(self, level: int, stands_alone: bool, in_ledger: bool) -> None:
-        """A text that `stands_alone` relies on no earlier request."""
-        self.level, self._mask = level, 1 << level | IN_LEDGER * in_ledger
-        self._due_by = math.inf if stands_alone else self._request
+    def begin_text(self, level: Level, *, stands_alone: bool, in_ledger: bool) -> None:
+        """A text that `stands_alone` relies on no earlier request. One `in_ledger` is resent with that."""
+        self.level = level
+        self._mask = bit_of(level) | (IN_LEDGER if in_ledger else 0)
+        self._must_be_good_at = math.inf if stands_alone else self._request
+
+    # Questions
+
+    def digest(self, text: bytes) -> int:
+        return xxh3_64_intdigest(text, self._pool.seed)
+
+    def find(self, digest: int) -> Piece | None:
+        return self._pool.pieces.get(digest)
 
     def is_at_hand(self, piece: Piece) -> bool:
         """Whether whoever has this span can count on having the piece too."""
-        return (
-            piece.delivery.good_before[self.level] > self._due_by
-            or (self._in_request.get(piece, 0) | self.given.get(piece, 0)) & AT_LEAST[self.level] > 0
-        )
-
-    def are_at_hand(self, pieces: Sequence[Piece | None]) -> list[bool]:
-        level, due_by, enough, in_request = (
-            self.level,
-            self._due_by,
-            AT_LEAST[self.level],
-            self._in_request.get,
-        )
-        # The first two tests settle the usual cases without a call for each piece.
-        return [
-            piece is not None
-            and (
-                piece.delivery.good_before[level] > due_by
-                or in_request(piece, 0) & enough > 0
-                or self.is_at_hand(piece)
-            )
-            for piece in pieces
-        ]
+        if piece.delivery.good_before[self.level] > self._must_be_good_at:
+            return True
+        travelling = self._in_request.get(piece, 0) | self.given.get(piece, 0)
+        return bool(travelling & AT_LEAST[self.level])
 
     def is_shown_and_was_raw(self, piece: Piece) -> bool:
         """Whether a viewer shows it on this span, and an earlier call carried it in raw form."""
-        return self.given.get(piece, 0) & _VIEWED > 0 and (
-            piece.delivery.first[_CALL] > 0 or self._in_request.get(piece, 0) >> _CALL & 1 > 0
-        )
+        is_shown = self.given.get(piece, 0) & bit_of(Level.VIEWED)
+        was_raw = piece.delivery.first[Level.CALL] or self._in_request.get(piece, 0) & bit_of(Level.CALL)
+        return bool(is_shown and was_raw)
 
-    def is_of_this_trace(self, piece: Piece) -> bool:
-        return piece.trace_id == self._trace_id
+    def is_old(self, piece: Piece) -> bool:
+        """Whether it was first seen in another trace."""
+        return piece.trace_id != self._trace_id
+
+    # Taking and giving
 
     def take(self, piece: Piece) -> None:
         self.numbers.append(piece.number)
-        if piece.depth >= self._depth:
-            self._depth = piece.depth + 1
+        self._depth = max(self._depth, piece.depth + 1)
 
-    def drop(self, pieces: Sequence[Piece]) -> None:
-        self.numbers += [piece.number for piece in pieces]
-        self._depth = max(self._depth, max([piece.depth for piece in pieces]) + 1)
-        self.growths += 1
+    def take_run(self, pieces: Sequence[Piece]) -> None:
+        """Take some of an array's items, or of a text's lines."""
+        for piece in pieces:
+            self.take(piece)
+        self.note_growth()
 
     def give(self, digest: int, after: Piece | None = None) -> Piece:
         """`after` is the piece before it, in an array or a text."""
@@ -89,26 +96,34 @@ class Tally:
         self.given[piece] = self.given.get(piece, 0) | self._mask
         return piece
 
-    def enter(self) -> int:
-        """Before the inside of a value is cut. Pass the result to `leave`."""
-        outer_depth, self._depth = self._depth, 0
-        return outer_depth
+    # A value that is made of pieces: call `enter`, cut its inside, and then call one of the two `leave`s.
 
-    def leave(
-        self, outer_depth: int, digest: int | None, after: Piece | None = None, is_passing: bool = False
+    def enter(self) -> Checkpoint:
+        before = Checkpoint(self._depth, self._growths)
+        self._depth = 0
+        return before
+
+    def note_growth(self) -> None:
+        self._growths += 1
+
+    def is_growing(self, before: Checkpoint) -> bool:
+        """Whether the value seems to be an earlier one with more added, and so will not come again."""
+        return self._growths > before.growths
+
+    def leave(self, before: Checkpoint) -> None:
+        """The value itself is no piece."""
+        self._depth = max(self._depth, before.depth)
+
+    def leave_and_give(
+        self, before: Checkpoint, digest: int, after: Piece | None = None, *, same_request_only: bool = False
     ) -> Piece | None:
-        """Give the value with this digest, unless it is made of pieces too many levels deep.
-
-        One that `is_passing`, such as a text that grows, will not come again for a catch-up to mend its
-        loss. So only its own request may rely on it.
-        """
-        if (depth := self._depth) < outer_depth:
-            self._depth = outer_depth
-        if digest is None or depth > _MAX_PIECE_DEPTH:
+        """Give the value too, unless it is made of pieces too many levels deep."""
+        depth = self._depth
+        self.leave(before)
+        if depth > _MAX_PIECE_DEPTH:
             return None
         piece = self.give(digest, after)
-        if depth > piece.depth:
-            piece.depth = depth
-        if is_passing:
-            self.given[piece] |= PASSING
+        piece.depth = max(piece.depth, depth)
+        if same_request_only:
+            self.given[piece] |= SAME_REQUEST_ONLY
         return piece

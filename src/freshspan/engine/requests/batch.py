@@ -7,6 +7,7 @@ from freshspan.engine.admitting import Admitter
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.history.calls import AdmittedCall
+from freshspan.engine.history.catch_ups import Resending
 from freshspan.engine.requests import oversize
 from freshspan.engine.requests.carried import NOTHING, Carried
 from freshspan.spans import Origin, Span
@@ -86,7 +87,7 @@ class Batch:
     def delivered(self) -> None:
         """The backend took all of the request. Only now may later spans leave out what it carried."""
         self._close_sent()
-        self._state.store.settle(self._request.carried, self._request.size, self._admitter.resend)
+        self._state.store.settle(self._request.carried, self._request.size, self._admitter.resending)
 
     def try_again(self, *, may_be_crash: bool = True) -> None:
         """The request was not delivered, and its spans are to go into the next ones.
@@ -110,7 +111,7 @@ class Batch:
         if is_refused_message:
             state.problems.warn("a message over max_request_bytes was refused; restore will report a gap")
             # Sending it again would fail again, and hold up every later call.
-            state.store.settle(request.carried, 0, resend=False)
+            state.store.settle(request.carried, 0, Resending.OFF)
 
     def _close_sent(self) -> None:
         closing, self._done = self._sent - self._done, self._sent

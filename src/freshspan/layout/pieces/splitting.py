@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from freshspan.layout.literals import JSON_STRING, PYTHON_STRING
+
 #: The ways to split, as a shape names them.
 OBJECT, ARRAY, RECORD, SEQUENCE, LINES = "oarsl"
 
@@ -26,8 +28,6 @@ class Split(msgspec.Struct):
 
     def joined(self, text: bytes, children: list[Any]) -> bytes:
         """The text with these children in place of its own."""
-        if self.names and (form := _usual_form(text, self.names, self.children)):
-            return form % tuple(children)
         parts = [b""] * (2 * len(children) + 1)
         parts[::2], parts[1::2] = self.gaps_in(text), children
         return b"".join(parts)
@@ -36,7 +36,7 @@ class Split(msgspec.Struct):
 _SPACE = rb"[ \t\r\n]*"
 _BEFORE_ITEM = re.compile(_SPACE + b"," + _SPACE)
 _OPENING = re.compile(_SPACE + rb"\[" + _SPACE)
-_BEFORE_VALUE = re.compile(_SPACE + rb"[{,]" + _SPACE + rb'"[^"\\]*(?:\\.[^"\\]*)*"' + _SPACE + b":" + _SPACE)
+_BEFORE_VALUE = re.compile(_SPACE + rb"[{,]" + _SPACE + JSON_STRING.encode() + _SPACE + b":" + _SPACE)
 _CLOSING_BRACE = re.compile(_SPACE + rb"\}" + _SPACE)
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -75,13 +75,6 @@ def _gaps_in_array(text: bytes, items: Sequence[Any]) -> list[bytes]:
     return [*gaps, text[at:]]
 
 
-def _usual_form(text: bytes, names: Sequence[str], values: Sequence[Any]) -> bytes | None:
-    """The object with `%b` for each value, if it is spaced in one of the two usual ways."""
-    colon, comma = ('": %b', ', "') if text.startswith(b" ", len(names[0]) + 4) else ('":%b', ',"')
-    form = f'{{"{(colon + comma).join(names)}{colon}}}'.encode()
-    return form if form.count(b"%") == len(values) and form % tuple(values) == text else None
-
-
 def _gaps_in_object(text: bytes, values: Sequence[Any]) -> list[bytes]:
     gaps, at = [], 0
     for value in values:
@@ -96,7 +89,7 @@ def _gaps_in_object(text: bytes, values: Sequence[Any]) -> list[bytes]:
 
 
 # In these patterns the next byte always decides the way, so a match that fails takes linear time too.
-_LITERAL = rb"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
+_LITERAL = PYTHON_STRING.encode()
 _PLAIN, _PLAIN_IN_ITEM = rb"""[^'"()\[\]{}]*""", rb"""[^'"()\[\]{},]*"""
 _MAX_REPR_DEPTH = 24
 
@@ -156,10 +149,7 @@ def split_lines(text: bytes) -> list[bytes]:
 
 
 def count_lines(text: bytes) -> int:
-    # `replace` leaps from one match to the next, and so is quicker than `count`.
-    ends = len(text) - len(text.replace(b"\n", b""))
-    if b"\\" in text:
-        ends += text.count(b"\\n")
+    ends = text.count(b"\n") + text.count(b"\\n")
     return ends if line_end(text) else ends + 1
 
 
