@@ -9,16 +9,18 @@ not matter which copy stays:
 - A request settles nothing once its retry has arrived, since either may be stored first.
 - A span that was delivered, though its client was never told so, is not sent again.
 
-The first attempt may also have gone through another proxy, or one that was killed. Only a span's age hints at
-that, and the engine then relies on nothing in the first request of a conversation that it joins midway.
+The first attempt may also have gone through another proxy, or one that was killed. Reading back finds that
+out. Where the backend cannot be read, only a span's age hints at it, and the engine then relies on nothing in
+the first request of a conversation that it joins midway.
 """
 
 import itertools
+import threading
 import time
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypeVar
 
+from cachetools import LRUCache, TTLCache
 from xxhash import xxh3_128_digest
 
 from freshspan.proxy.sending.sealed import SealedSpan
@@ -32,17 +34,17 @@ _RETRY_SECONDS = 600
 _YOUNGEST_SECONDS, _OLDEST_SECONDS = 0.5, 3600
 _NEVER_SENT = 0
 
-V = TypeVar("V")
-
 
 class Retries:
     """The spans that came lately, by hash."""
 
     def __init__(self) -> None:
+        #: Large requests are bounded in threads.
+        self.lock = threading.Lock()
         #: The last attempt that held each opened span, and the number of the last request that it went in.
-        self.sent: OrderedDict[int, tuple[Attempt, int]] = OrderedDict()
-        #: When each span was delivered whose client has not heard of it.
-        self.unacknowledged: OrderedDict[int, float] = OrderedDict()
+        self.sent: LRUCache[int, tuple[Attempt, int]] = LRUCache(_MAX_SPANS)
+        #: The spans that were delivered, though their client has not heard of it.
+        self.unacknowledged: TTLCache[int, None] = TTLCache(_MAX_SPANS, _RETRY_SECONDS)
         self.numbers = itertools.count(_NEVER_SENT + 1)
 
 
@@ -59,54 +61,62 @@ class Attempt:
 
     def sort_out(self, spans: list[SealedSpan]) -> tuple[list[SealedSpan], list[SealedSpan]]:
         """The spans that an earlier attempt delivered, and those that are still to go."""
-        unacknowledged, oldest = self._retries.unacknowledged, time.monotonic() - _RETRY_SECONDS
-        while unacknowledged and next(iter(unacknowledged.values())) < oldest:
-            unacknowledged.popitem(last=False)
-        if not unacknowledged:
+        if not self._any_unacknowledged():
             return [], spans
         delivered: list[SealedSpan] = []
         due: list[SealedSpan] = []
         for span in spans:
-            (delivered if self._content_key(span) in unacknowledged else due).append(span)
+            key = self._content_key(span)
+            with self._retries.lock:
+                (delivered if key in self._retries.unacknowledged else due).append(span)
         return delivered, due
 
     def groups(self, spans: Iterable[Span]) -> list[tuple[bytes, list[Span]]]:
         """The spans that may be bounded together, each group with the credential that keeps it apart."""
         groups: defaultdict[int, list[Span]] = defaultdict(list)
-        for span in spans:
-            key = self._id_key(span)
-            attempt, number = self._retries.sent.get(key, (self, _NEVER_SENT))
-            if attempt is not self:
-                attempt.is_overtaken = True
-            _remember(self._retries.sent, key, (self, number))
-            groups[number].append(span)
+        sent = self._retries.sent
+        with self._retries.lock:
+            for span in spans:
+                key = self._id_key(span)
+                attempt, number = sent.get(key, (self, _NEVER_SENT))
+                if attempt is not self:
+                    attempt.is_overtaken = True
+                sent[key] = self, number
+                groups[number].append(span)
         return [(b"%b%d" % (self._credential, number), members) for number, members in groups.items()]
 
     def note_request(self, spans: Iterable[Span]) -> None:
         """Call this before the request is sent."""
-        entry = self, next(self._retries.numbers)
         sent = self._retries.sent
-        self._replaced = {key: sent.get(key, entry) for key in map(self._id_key, spans)}
-        for key in self._replaced:
-            _remember(sent, key, entry)
+        with self._retries.lock:
+            entry = self, next(self._retries.numbers)
+            self._replaced = {key: sent.get(key, entry) for key in map(self._id_key, spans)}
+            sent.update(dict.fromkeys(self._replaced, entry))
 
     def withdraw_request(self) -> None:
         """The backend has certainly stored none of the last request, so its spans need not be kept apart."""
-        if not self.is_overtaken:
-            for key, entry in self._replaced.items():
-                _remember(self._retries.sent, key, entry)
+        with self._retries.lock:
+            if not self.is_overtaken:
+                self._retries.sent.update(self._replaced)
 
     def note_unacknowledged(self, delivered: Iterable[SealedSpan]) -> None:
-        for span in delivered:
-            _remember(self._retries.unacknowledged, self._content_key(span), time.monotonic())
+        keys = dict.fromkeys(map(self._content_key, delivered))
+        with self._retries.lock:
+            self._retries.unacknowledged.update(keys)
 
     def finish(self, delivered: Iterable[SealedSpan], *, is_acknowledged: bool) -> None:
         self._replaced = {}
         if not is_acknowledged:
             self.note_unacknowledged(delivered)
-        elif unacknowledged := self._retries.unacknowledged:
-            for span in delivered:
-                unacknowledged.pop(self._content_key(span), None)
+        elif self._any_unacknowledged():
+            keys = list(map(self._content_key, delivered))
+            with self._retries.lock:
+                for key in keys:
+                    self._retries.unacknowledged.pop(key, None)
+
+    def _any_unacknowledged(self) -> bool:
+        with self._retries.lock:
+            return bool(self._retries.unacknowledged)
 
     def _content_key(self, span: SealedSpan) -> int:
         return hash((self._credential, span.envelope, xxh3_128_digest(span.encoded)))
@@ -119,10 +129,3 @@ class Attempt:
 def may_be_retry(spans: Iterable[Span]) -> bool:
     now = time.time()
     return any(_YOUNGEST_SECONDS <= now - span.end_time / 1e9 <= _OLDEST_SECONDS for span in spans)
-
-
-def _remember(table: OrderedDict[int, V], key: int, value: V) -> None:
-    table[key] = value
-    table.move_to_end(key)
-    if len(table) > _MAX_SPANS:
-        table.popitem(last=False)

@@ -9,7 +9,8 @@ from freshspan.engine import Engine, Options
 from freshspan.engine.requests.request_limit import RequestLimit
 from freshspan.proxy.memory import MemoryBudget, Reservation
 from freshspan.proxy.metrics import UNKNOWN_PROJECT, Metrics
-from freshspan.proxy.sending import sealed
+from freshspan.proxy.readback import ReadBack
+from freshspan.proxy.sending import opening, sealed
 from freshspan.proxy.sending.answers import Answer, Refusal
 from freshspan.proxy.sending.backend import OtlpBackend
 from freshspan.proxy.sending.bodies import PROTOBUF, Body, as_protobuf
@@ -30,7 +31,8 @@ class Forwarder:
         self.intake = Intake(memory)
         self.metrics = metrics
         self.worker = Worker()
-        self.courier = Courier(settings, self.engine)
+        self.readback = ReadBack(settings, self.engine, self.backend, memory, metrics)
+        self.courier = Courier(settings, self.engine, self.worker, self.readback)
         self._limit = RequestLimit()
 
     async def send(
@@ -39,7 +41,7 @@ class Forwarder:
         """Raises `Refusal` for bad input. `is_listening` tells whether the client will hear the answer."""
         data = as_protobuf(body, reservation, self.settings.max_body_bytes)
         search = self._limit.search(self.engine.options.max_request_bytes)
-        goes_whole = len(data) <= search.next_size() and not sealed.mentions_genai(data)
+        goes_whole = len(data) <= search.next_size() and not opening.mentions_genai(data)
         try:
             if goes_whole:
                 sealed.check(data)

@@ -1,0 +1,14 @@
+"""Ask the backend for the spans that it has acknowledged, and mend what it has lost.
+
+The rules are in three modules without I/O, which are told the time:
+
+    holding    which spans to ask for, and when one counts as lost
+    watching   which conversations to check for deletions
+    standing   whether reading back works for a caller
+
+`rounds` applies them, with the answers of `phoenix` or `jaeger`. The rest of the proxy sees `service`.
+"""
+
+from freshspan.proxy.readback.service import Outgoing, ReadBack, Ticket
+
+__all__ = ["Outgoing", "ReadBack", "Ticket"]
