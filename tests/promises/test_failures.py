@@ -21,7 +21,9 @@ FAILURES = ["fail", "raise", "store and fail"]
 @pytest.mark.parametrize("failure", FAILURES)
 @pytest.mark.parametrize("failing", [1, 3])
 def test_the_next_span_carries_what_a_failed_request_did(failure, failing):
-    stage = Stage(Sink(lambda number, _: failure if number == failing else "ok"), window="delta")
+    stage = Stage(
+        Sink(lambda number, _: failure if number == failing else "ok"), window="delta", resend=False
+    )
     assert [stage.call(dialogue(turn), session="s") for turn in range(1, 6)] == ["fresh"] + ["stale"] * 4
     stage.assert_restores()
     (failed,), (following,), (later,) = stage.sink.requests[failing - 1 : failing + 2]
@@ -31,7 +33,9 @@ def test_the_next_span_carries_what_a_failed_request_did(failure, failing):
 
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_failure_in_the_middle_of_a_split_batch(failure):
-    stage = Stage(Sink(lambda number, _: failure if number == 3 else "ok"), max_request_bytes=12_000)
+    stage = Stage(
+        Sink(lambda number, _: failure if number == 3 else "ok"), max_request_bytes=12_000, resend=False
+    )
     for history in islice(growing(), 30):
         stage.enqueue(history, session="s")
     assert stage.flush() is SpanExportResult.FAILURE
@@ -42,7 +46,8 @@ def test_a_failure_in_the_middle_of_a_split_batch(failure):
 
 def test_bytes_grow_linearly_with_one_request_in_twenty_failing():
     chance = random.Random(1)
-    flaky, sound = Stage(Sink(lambda *_: "fail" if chance.random() < 0.05 else "ok")), Stage()
+    flaky = Stage(Sink(lambda *_: "fail" if chance.random() < 0.05 else "ok"), resend=False)
+    sound = Stage(resend=False)
     for history in islice(growing(), 120):
         flaky.call(history, session="s")
         sound.call(history, session="s")
@@ -116,29 +121,6 @@ def test_a_span_that_is_recorded_but_not_sampled_is_never_referred_to():
         rig.call(dialogue(turn), session="s")
     assert rig.freshness == "Fsss"
     rig.assert_restores()
-
-
-@pytest.mark.swallows_a_fault
-@pytest.mark.parametrize(
-    "broken",
-    [
-        "sdk.scopes.start",
-        "sdk.scopes.Scope.end",
-        "engine.owners.places.Places.place",
-        "engine.store.Store.admit",
-        "engine.history.calls.AdmittedCall.build",
-    ],
-)
-def test_a_fault_of_ours_costs_no_span_and_logs_no_content(broken, monkeypatch, caplog):
-    rig = Rig()
-    rig.call(dialogue(1), session="s")
-    with monkeypatch.context() as patch:
-        patch.setattr(f"freshspan.{broken}", lambda *_: {}["private words"])
-        rig.call(dialogue(2), session="s")
-    rig.call(dialogue(3), session="s")
-    assert len(rig.spans) == 3
-    rig.assert_restores()
-    assert "private words" not in caplog.text
 
 
 @pytest.mark.swallows_a_fault

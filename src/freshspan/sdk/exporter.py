@@ -45,12 +45,13 @@ class FreshnessSpanExporter(SpanExporter):
         return flush is None or flush(timeout_millis) is not False
 
     def shutdown(self, timeout_millis: float | None = None) -> None:
-        self._pipeline.sender.wait()
-        self._pipeline.forget()
+        self._pipeline.shutdown()
         shutdown = self._pipeline.exporter.shutdown
         # The batch processor passes on what is left of its time-out to exporters that take one.
-        timed = timeout_millis is not None and "timeout_millis" in inspect.signature(shutdown).parameters
-        shutdown(**({"timeout_millis": timeout_millis} if timed else {}))
+        if timeout_millis is not None and "timeout_millis" in inspect.signature(shutdown).parameters:
+            shutdown(timeout_millis=timeout_millis)  # type: ignore[call-arg]
+        else:
+            shutdown()
 
 
 def is_exporter(candidate: object) -> bool:

@@ -15,16 +15,21 @@ from opentelemetry.sdk.util import BoundedList
 
 from freshspan.conventions.calls import CHOICE_EVENT
 from freshspan.conventions.lists import FLAT_LISTS, FLAT_REPLIES
+from freshspan.engine.problems import Problems
 from freshspan.layout.lists.events import MESSAGE_EVENTS
+from freshspan.sdk.plain import plain_name
 
 #: How many are exempt on one span. Further attributes are dropped, and so are the oldest events.
-MAX_MESSAGE_ATTRIBUTES, MAX_MESSAGE_EVENTS = 100_000, 10_000
+MAX_MESSAGE_ATTRIBUTES = 100_000
+MAX_MESSAGE_EVENTS = 10_000
 
 SDK_LIMIT = 128
 #: The second is that of OpenInference's provider. Any other limit is one that the user chose.
 _DEFAULT_LIMITS = (SDK_LIMIT, 10_000)
 _MESSAGE_PREFIXES = tuple(f"{name}." for name in (*FLAT_LISTS, *FLAT_REPLIES))
 _MESSAGE_EVENTS = frozenset((*MESSAGE_EVENTS, CHOICE_EVENT))
+
+_problems = Problems()
 
 
 class Exemption:
@@ -44,7 +49,7 @@ class Exemption:
     def before_event(self, span: Any, event: Event) -> None:
         events = span._events
         is_default = type(events) is BoundedList and events._dq.maxlen in self._event_limits
-        if is_default and str(event.name) in _MESSAGE_EVENTS:
+        if is_default and plain_name(event.name) in _MESSAGE_EVENTS:
             vars(events).update(counted=events._dq, messages=deque(maxlen=MAX_MESSAGE_EVENTS))
             events._dq = deque(events._dq)
             events.__class__ = _Events
@@ -76,6 +81,12 @@ class Attributes(BoundedAttributes):
         self._counted = None
 
     def _count(self, keys: Iterable[str]) -> None:
+        try:
+            self._drop_excess(keys)
+        except Exception as error:
+            _problems.unexpected("a span kept more attributes than the SDK's limit", error)
+
+    def _drop_excess(self, keys: Iterable[str]) -> None:
         held, counted = self._dict, self._counted
         if counted is None:
             counted = self._counted = BoundedAttributes(self.limit, immutable=False)
@@ -104,7 +115,11 @@ class _Events(BoundedList):  # type: ignore[type-arg]
     messages: deque[Event]
 
     def append(self, item: Event) -> None:
-        alike = self.messages if str(item.name) in _MESSAGE_EVENTS else self.counted
+        try:
+            alike = self.messages if plain_name(item.name) in _MESSAGE_EVENTS else self.counted
+        except Exception as error:
+            _problems.unexpected("an event counted against the SDK's limit", error)
+            alike = self.counted
         with self._lock:
             if len(alike) == alike.maxlen:
                 self._dq.remove(alike[0])

@@ -33,12 +33,17 @@ _version = 0
 #: Taken by the first call to `install`, and never given back.
 _installed = threading.Lock()
 
+#: For faults where there may be no listener. The wrappers run in the application, and must never raise.
+_problems = Problems()
+_NOT_FOLLOWED = "a span's place among its ancestors is unknown"
+
 
 class Listener:
     """Stands between a provider's spans and its root processor, which calls those that were added."""
 
     def __init__(self, root: SpanProcessor) -> None:
-        self.root, self.problems = root, Problems()
+        self.root = root
+        self.problems = Problems()
         self.trackers: tuple[Tracker, ...] = ()
         self.exemption: Exemption | None = None
         #: Parts that spans have reached, which `parts_behind` may be unable to find.
@@ -84,6 +89,13 @@ def listener_of(root: Any) -> Listener | None:
 
 def adopt(span: Any, part: object) -> None:
     """Note that a starting span has reached a pipeline or a stock processor, by whatever way."""
+    try:
+        _adopt(span, part)
+    except Exception as error:
+        _problems.unexpected(_NOT_FOLLOWED, error)
+
+
+def _adopt(span: Any, part: object) -> None:
     current = getattr(span, "_span_processor", None)
     listener = current if type(current) is Listener else listener_of(current)
     if listener is None or weakref.ref(part) in listener.adopted:
@@ -112,11 +124,16 @@ def install() -> None:
 
 def _wrap_init(sdk_init: Method) -> Method:
     def init(span: Span, *args: Any, **kwargs: Any) -> None:
-        listener, withheld = listener_of(kwargs.get("span_processor")), None
-        if listener and listener.trackers:
-            kwargs["span_processor"] = listener
-            if listener.exemption and len(kwargs.get("attributes") or ()) > SDK_LIMIT:
-                withheld = kwargs.pop("attributes")
+        withheld = None
+        try:
+            listener = listener_of(kwargs.get("span_processor"))
+            if listener and listener.trackers:
+                kwargs["span_processor"] = listener
+                # The SDK would cut these at once. Set afterwards, they pass through the exemption.
+                if listener.exemption and len(kwargs.get("attributes") or ()) > SDK_LIMIT:
+                    withheld = kwargs.pop("attributes")
+        except Exception as error:
+            _problems.unexpected(_NOT_FOLLOWED, error)
         sdk_init(span, *args, **kwargs)
         if withheld:
             span.set_attributes(withheld)
@@ -147,21 +164,33 @@ def _wrap_set_attributes(sdk_set_attributes: Method) -> Method:
 def _exempt_attributes(span: Any) -> None:
     listener = span._span_processor
     if type(listener) is Listener and listener.exemption:
-        with span._lock:
-            listener.exemption.before_attributes(span)
+        try:
+            with span._lock:
+                listener.exemption.before_attributes(span)
+        except Exception as error:
+            listener.problems.unexpected("a span's messages counted against the SDK's limit", error)
 
 
 def _wrap_add_event(sdk_add_event: Method) -> Method:
     def add_event(span: Any, event: Event) -> None:
         listener = span._span_processor
-        if type(listener) is Listener and tracker.is_notable(event) and span.is_recording():
-            if exemption := listener.exemption:
-                with span._lock:
-                    exemption.before_event(span, event)
-            tracker.on_notable_event(span, event, listener.trackers, listener.problems)
+        if type(listener) is Listener:
+            try:
+                _note_event(span, event, listener)
+            except Exception as error:
+                listener.problems.unexpected("an event was recorded as an ordinary one", error)
         sdk_add_event(span, event)
 
     return add_event
+
+
+def _note_event(span: Any, event: Event, listener: Listener) -> None:
+    if not (tracker.is_notable(event) and span.is_recording()):
+        return
+    if exemption := listener.exemption:
+        with span._lock:
+            exemption.before_event(span, event)
+    tracker.on_notable_event(span, event, listener.trackers, listener.problems)
 
 
 _WRAPPERS = {

@@ -12,9 +12,11 @@ from collections.abc import Callable, Sequence
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from freshspan.engine import Engine, Options
+from freshspan.engine import Engine, Options, langfuse
 from freshspan.engine.store import Clock
 from freshspan.sdk import metrics, private
+from freshspan.sdk.destination import sends_to_langfuse
+from freshspan.sdk.outbox import Outbox
 from freshspan.sdk.sender import Sender
 from freshspan.sdk.spans import child_of, readable, view
 from freshspan.sdk.tracker import Tracker
@@ -30,7 +32,11 @@ class Pipeline:
     """All of freshspan's state for one exporter. Its tracker is optional: it adds agents and ancestors."""
 
     def __init__(self, exporter: SpanExporter, options: Options, clock: Clock = time.monotonic) -> None:
-        self.exporter, self.options, self._clock = exporter, options, clock
+        if sends_to_langfuse(exporter):
+            options = langfuse.safe_options(options)
+        self.exporter = exporter
+        self.options = options
+        self._clock = clock
         self.engine = Engine(options, clock, first_hand=True)
         self.tracker = Tracker(self.engine)
         #: Whether it follows the spans of its providers even without `instrument`.
@@ -45,17 +51,38 @@ class Pipeline:
         self._start_in_this_process()
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        """Safe to call from several threads at once, as a Simple processor does."""
+        """Safe to call from several threads at once, as a Simple processor does.
+
+        Wherever our own code fails, the spans that have not gone out yet go as they came.
+        """
+        outbox = Outbox(spans, self.exporter, self.options.max_request_bytes, self.engine.problems)
+        try:
+            self._bound_and_send(spans, outbox)
+        except Exception as error:
+            outbox.rescue(error)
+        return SpanExportResult.FAILURE if outbox.has_failed else SpanExportResult.SUCCESS
+
+    def flush(self) -> None:
+        try:
+            self._sender.wait()
+        except Exception as error:
+            self.engine.problems.unexpected("a batch in the background was not waited for", error)
+
+    def shutdown(self) -> None:
+        self.flush()
+        try:
+            self.forget()
+        except Exception as error:
+            self.engine.problems.unexpected("memory was not freed at shutdown", error)
+
+    def _bound_and_send(self, spans: Sequence[ReadableSpan], outbox: Outbox) -> None:
         # Servers that fork in C, such as uWSGI, may not run Python's fork hooks.
         if self._pid != os.getpid():
             self.forget()
-        try:
-            views, backlog = list(map(view, spans)), private.Backlog()
-            notes = self.tracker.take_notes(views)
-            batch = self.engine.batch(views, notes.lineages, hurry=self._hurry(len(spans), backlog))
-        except Exception as error:
-            self.engine.problems.unexpected("a batch was exported unchanged", error)
-            return self.exporter.export(spans)
+        views = self._views(spans, outbox)
+        backlog = private.Backlog()
+        notes = self.tracker.take_notes(views)
+        batch = self.engine.batch(views, notes.lineages, hurry=self._hurry(len(spans), backlog))
 
         def for_exporter(span: Span) -> ReadableSpan:
             if span.original is not None:
@@ -65,10 +92,26 @@ class Pipeline:
             )
             return child_of(call, span, may_be_masked=call.span_id in notes.rewritten)
 
-        is_delivered = self.sender.send(batch, for_exporter, backlog)
-        for agent in notes.finished_agents:
-            self.engine.release(agent)
-        return SpanExportResult.SUCCESS if is_delivered else SpanExportResult.FAILURE
+        self._sender.send(batch, for_exporter, outbox, backlog)
+        # The batch may still be going on in the background, so a fault here must not send it again.
+        try:
+            for agent in notes.finished_agents:
+                self.engine.release(agent)
+        except Exception as error:
+            self.engine.problems.unexpected("a finished agent's ledgers are kept until they are idle", error)
+
+    def _views(self, spans: Sequence[ReadableSpan], outbox: Outbox) -> list[Span]:
+        """The views of the spans that can be read. Any others are exported at once, as they came."""
+        views, unreadable = [], []
+        for span in spans:
+            try:
+                views.append(view(span))
+            except Exception as error:
+                unreadable.append(span)
+                self.engine.problems.unexpected("a span went to the exporter as it came", error)
+        if unreadable:
+            outbox.send_as_they_came(unreadable)
+        return views
 
     def _hurry(self, count: int, backlog: private.Backlog) -> Callable[[], bool]:
         """Asked for each span, since a burst can fill the queue while one batch is bounded."""
@@ -84,8 +127,8 @@ class Pipeline:
         return hurry
 
     def _start_in_this_process(self) -> None:
+        self._sender = Sender(self.options, self.engine.problems, self._clock)
         self._pid = os.getpid()
-        self.sender = Sender(self.exporter, self.options, self.engine.problems, self._clock)
 
 
 def all_pipelines() -> list[Pipeline]:

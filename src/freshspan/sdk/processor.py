@@ -67,7 +67,7 @@ class FreshnessSpanProcessor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         flushed = self._stock.force_flush(timeout_millis)
-        self._pipeline.sender.wait()
+        self._pipeline.flush()
         return flushed
 
     def shutdown(self) -> None:

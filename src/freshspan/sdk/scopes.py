@@ -10,12 +10,14 @@ from itertools import count
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
 from freshspan.conventions.kinds import Facts, facts_of
 from freshspan.engine.owners.marks import Times
 from freshspan.sdk import private
+from freshspan.sdk.plain import plain_name, plain_value
 from freshspan.spans.ancestry import MAX_DEPTH, Lineage, tenant_of
 
 _next_serial: Callable[[], int] = count().__next__
@@ -50,8 +52,8 @@ class Scope(Struct, eq=False):
 
     def read_facts(self) -> Facts:
         if not (self.ended and self.facts) and (span := self.span()) is not None:
-            self.name = self.name or span.name
-            self.facts = facts_of(self.name, private.attributes_of(span))
+            self.name = self.name or plain_name(span.name)
+            self.facts = _with_plain_tenant(facts_of(self.name, private.attributes_of(span)))
         return self.facts or Facts()
 
     def lineage(self) -> Lineage:
@@ -79,6 +81,14 @@ class Scope(Struct, eq=False):
         return agents
 
 
+def _with_plain_tenant(facts: Facts) -> Facts:
+    """A session or user that is an enum member must be the same one as its plain value."""
+    session, user = plain_value(facts.session), plain_value(facts.user)
+    if session is facts.session and user is facts.user:
+        return facts
+    return replace(facts, session=session, user=user)
+
+
 class _SpanReference(weakref.ref[ReadableSpan]):
     """A weak reference that knows its two keys in `_scopes`."""
 
@@ -89,10 +99,10 @@ class _SpanReference(weakref.ref[ReadableSpan]):
 
 def start(span: Any) -> Scope:
     """Note one of the SDK's spans under its parent. It is forgotten when the span object is."""
-    entry, context, above = _SpanReference(span, _forget), span._context, span._parent
-    entry.identity = identity = id(context)
-    # The trace id and the span id, which are far quicker to read so than by name.
-    entry.ids = ids = context[:2]
+    context, above = span._context, span._parent
+    entry = _SpanReference(span, _forget)
+    entry.identity = id(context)
+    entry.ids = _ids_of(context)
     if above and (parent := find(above)):
         if parent.facts is None:
             # In case it is abandoned before this span ends.
@@ -106,12 +116,17 @@ def start(span: Any) -> Scope:
     else:
         scope = Scope(entry, _next_serial())
         scope.is_orphan = bool(above) and not above.is_remote
-    _scopes[identity] = _scopes[ids] = scope
+    _scopes[entry.identity] = _scopes[entry.ids] = scope
     return scope
 
 
 def find(context: SpanContext) -> Scope | None:
-    return _scopes.get(id(context)) or _scopes.get(context[:2])
+    return _scopes.get(id(context)) or _scopes.get(_ids_of(context))
+
+
+def _ids_of(context: SpanContext) -> Hashable:
+    """The trace id and the span id. A context is a tuple that begins with them."""
+    return context[:2]
 
 
 def _forget(entry: _SpanReference, scopes: dict[Hashable, Scope] = _scopes) -> None:

@@ -1,6 +1,6 @@
 """The SDK's spans as the engine's views, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.sdk import trace as sdk
@@ -10,11 +10,15 @@ from opentelemetry.trace import Link, SpanContext, StatusCode, TraceFlags
 from freshspan.conventions.kinds import SESSION_KEYS, USER_KEYS
 from freshspan.restoring import Archive
 from freshspan.sdk import private
+from freshspan.sdk.plain import plain_attributes, plain_name
 from freshspan.spans import Event, Origin, Span
 from freshspan.spans.sizes import attributes_size, field_size, number_size, text_size
 
-# Encoded sizes: of a status code, of a link's ids and flags, and at most of the framing around an origin.
-_STATUS_CODE, _LINK, _ORIGIN = 2, 33, 48
+_STATUS_CODE_BYTES = 2
+#: A link's ids and flags.
+_LINK_BYTES = 33
+#: The most that the framing around a resource and a scope takes.
+_ORIGIN_BYTES = 48
 _MAX_ORIGINS = 256
 
 #: By the `id` of a resource and a scope. Each origin holds its two, so that their ids are not used again.
@@ -39,38 +43,44 @@ def view(span: ReadableSpan | Span) -> Span:
     if isinstance(span, Span):
         return span
     context, parent, status = span.context, span.parent, span.status
-    other_bytes = _STATUS_CODE if status.status_code is StatusCode.OK else 0
+    other_bytes = _STATUS_CODE_BYTES if status.status_code is StatusCode.OK else 0
     if (links := private.links_of(span)) or span.dropped_links:
         other_bytes += sum(map(_link_size, links)) + number_size(span.dropped_links)
     if context and context.trace_state:
         other_bytes += text_size(context.trace_state.to_header())
+    held = private.attributes_of(span)
+    attributes = plain_attributes(held)
     return Span(
-        span.name,
-        context.trace_id if context else 0,
-        context.span_id if context else 0,
-        parent.span_id if parent else 0,
-        span.start_time or 0,
-        span.end_time or 0,
-        private.attributes_of(span),
-        _events_of(span),
-        origin_of(span),
-        bool(parent and parent.is_remote),
-        (status.description or "") if status.status_code is StatusCode.ERROR else None,
-        span.dropped_attributes,
-        span.dropped_events,
-        other_bytes,
-        span,
+        name=plain_name(span.name),
+        trace_id=context.trace_id if context else 0,
+        span_id=context.span_id if context else 0,
+        parent_id=parent.span_id if parent else 0,
+        start_time=span.start_time or 0,
+        end_time=span.end_time or 0,
+        attributes=attributes,
+        events=_events_of(span),
+        origin=origin_of(span),
+        has_remote_parent=bool(parent and parent.is_remote),
+        error=plain_name(status.description) if status.status_code is StatusCode.ERROR else None,
+        dropped_attributes=span.dropped_attributes,
+        dropped_events=span.dropped_events,
+        other_bytes=other_bytes,
+        original=span,
+        converted=None if attributes is held else attributes,
     )
 
 
 def readable(span: Span) -> ReadableSpan:
     """The span that a view was made from or, if its content has changed, a copy with that content."""
     original: ReadableSpan | None = span.original
-    if original is not None and _has_content_of(span, original):
-        return original
-    events = readable_events(span)
     if original is not None:
-        return private.copy_with(original, span.attributes, events)
+        attributes = _with_original_values(span, original)
+        if _has_content(original, attributes, span.events):
+            return original
+        # A name that is no plain `str` goes back as the application gave it.
+        names = {plain_name(event.name): event.name for event in original.events} if span.events else {}
+        return private.copy_with(original, attributes, readable_events(span, names))
+    events = readable_events(span)
     resource, scope = span.origin.original
     context, parent = (
         SpanContext(span.trace_id, span_id, False, TraceFlags(TraceFlags.SAMPLED))
@@ -82,18 +92,33 @@ def readable(span: Span) -> ReadableSpan:
     )
 
 
-def readable_events(span: Span) -> list[sdk.Event]:
-    return [
-        sdk.Event(e.name, private.with_dropped_attributes(e.attributes, e.dropped_attributes), e.timestamp)
-        for e in span.events
-    ]
+def readable_events(span: Span, names: Mapping[str, Any] | None = None) -> list[sdk.Event]:
+    events = []
+    for event in span.events:
+        name = names.get(event.name, event.name) if names else event.name
+        attributes = private.with_dropped_attributes(event.attributes, event.dropped_attributes)
+        events.append(sdk.Event(name, attributes, event.timestamp))
+    return events
 
 
-def _has_content_of(span: Span, original: ReadableSpan) -> bool:
-    attributes = private.attributes_of(original)
-    return (span.attributes is attributes or span.attributes == attributes) and (
-        list(span.events) == list(_events_of(original))
-    )
+def _with_original_values(span: Span, original: ReadableSpan) -> Mapping[str, Any]:
+    """The span's attributes, with the application's own object for each value that has not changed.
+
+    Some exporters, such as Zipkin's, write an enum member and its plain value differently.
+    """
+    if span.converted is None:
+        return span.attributes
+    attributes = dict(span.attributes)
+    for own_key, own_value in private.attributes_of(original).items():
+        key = plain_name(own_key)
+        if key in attributes and attributes[key] is span.converted.get(key):
+            attributes[key] = own_value
+    return attributes
+
+
+def _has_content(original: ReadableSpan, attributes: Mapping[str, Any], events: Sequence[Event]) -> bool:
+    held = private.attributes_of(original)
+    return (attributes is held or attributes == held) and list(events) == list(_events_of(original))
 
 
 def child_of(call: Span, span: Span, *, may_be_masked: bool) -> ReadableSpan:
@@ -112,25 +137,27 @@ def child_of(call: Span, span: Span, *, may_be_masked: bool) -> ReadableSpan:
 def _events_of(span: ReadableSpan) -> list[Event] | tuple[()]:
     if not private.has_events(span):
         return ()
-    return [
-        Event(str(each.name), dict(each.attributes or {}), each.timestamp, each.dropped_attributes)
-        for each in span.events
-    ]
+    events = []
+    for event in span.events:
+        attributes = plain_attributes(dict(event.attributes or {}))
+        events.append(Event(plain_name(event.name), attributes, event.timestamp, event.dropped_attributes))
+    return events
 
 
 def _link_size(link: Link) -> int:
-    return field_size(_LINK + attributes_size(link.attributes, link.dropped_attributes))
+    return field_size(_LINK_BYTES + attributes_size(link.attributes, link.dropped_attributes))
 
 
 def origin_of(span: ReadableSpan) -> Origin:
     resource, scope = span.resource, span.instrumentation_scope
     if origin := _origins.get((id(resource), id(scope))):
         return origin
-    size = _ORIGIN + text_size(resource.schema_url) + attributes_size(resource.attributes)
+    attributes = plain_attributes(dict(resource.attributes))
+    size = _ORIGIN_BYTES + text_size(resource.schema_url) + attributes_size(attributes)
     if scope:
-        size += sum(map(text_size, (scope.name, scope.version, scope.schema_url)))
+        size += sum(text_size(plain_name(text)) for text in (scope.name, scope.version, scope.schema_url))
         size += attributes_size(scope.attributes)
     if len(_origins) >= _MAX_ORIGINS:
         _origins.clear()
-    origin = _origins[id(resource), id(scope)] = Origin(dict(resource.attributes), size, (resource, scope))
+    origin = _origins[id(resource), id(scope)] = Origin(attributes, size, (resource, scope))
     return origin

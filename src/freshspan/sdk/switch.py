@@ -20,9 +20,11 @@ from opentelemetry.sdk.trace.export import (
 )
 from wrapt import ObjectProxy
 
+from freshspan.engine import langfuse
 from freshspan.engine.options import OptionArguments, Options
 from freshspan.engine.problems import Problems
 from freshspan.sdk import listener, private
+from freshspan.sdk.destination import sends_to_langfuse
 from freshspan.sdk.exporter import FreshnessSpanExporter, described
 from freshspan.sdk.pipeline import Pipeline
 from freshspan.sdk.trust import delivers_what_it_is_given, deserves_a_warning
@@ -161,24 +163,38 @@ class _Switch:
     def _attach(
         self, processor: private.StockProcessor, options: Mapping[str, Any]
     ) -> FreshnessSpanExporter | None:
-        if processor in self._attached:
-            stand_in, given = self._attached[processor]
-        elif delivers_what_it_is_given(exporter := private.exporter_of(processor)):
-            stand_in, given = _StandIn(exporter), None
-            private.replace_exporter(processor, cast(SpanExporter, stand_in))
-        else:
-            if deserves_a_warning(exporter):
-                self._problems.warn(
-                    f"spans sent through {type(exporter).__module__}.{type(exporter).__name__} are not "
-                    "bounded, because it may drop or rewrite spans that later ones would refer to. To bound "
-                    "them, put FreshnessSpanExporter(...) around the exporter that does the sending, behind "
-                    "any such layer"
-                )
-            return None
+        stand_in, given = self._attached.get(processor, (None, None))
+        if stand_in is None:
+            exporter = private.exporter_of(processor)
+            if not self._may_bound(processor, exporter, options):
+                return None
+            stand_in = _StandIn(exporter)
         if given != options:
+            # Made first, so that a fault leaves the processor as it was.
             stand_in._self_bounding = FreshnessSpanExporter(stand_in.__wrapped__, **options)
+            if given is None:
+                private.replace_exporter(processor, cast(SpanExporter, stand_in))
             self._attached[processor] = stand_in, options
         return stand_in._self_bounding
+
+    def _may_bound(
+        self, processor: private.StockProcessor, exporter: SpanExporter, options: Mapping[str, Any]
+    ) -> bool:
+        """If not, it logs why."""
+        is_trusted = delivers_what_it_is_given(exporter)
+        if not is_trusted and not deserves_a_warning(exporter):
+            return False
+        if sends_to_langfuse(processor) and langfuse.would_lose_history(Options.resolve(options)):
+            self._problems.warn(langfuse.WARNING)
+            return False
+        if not is_trusted:
+            self._problems.warn(
+                f"spans sent through {type(exporter).__module__}.{type(exporter).__name__} are not "
+                "bounded, because it may drop or rewrite spans that later ones would refer to. To bound "
+                "them, put FreshnessSpanExporter(...) around the exporter that does the sending, behind "
+                "any such layer"
+            )
+        return is_trusted
 
 
 def _wrap_on_start(stock: Any) -> Any:

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -21,13 +22,15 @@ from freshspan.engine.owners.marks import merged
 from freshspan.engine.owners.places import Place, is_mark
 from freshspan.engine.problems import Problems
 from freshspan.sdk import scopes
+from freshspan.sdk.plain import plain_name, plain_value
 from freshspan.sdk.scopes import Scope
 from freshspan.sdk.spans import origin_of
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Lineage, tenant_of
 
 _NOTE = "_freshspan"
-_UNPLACED, _UNMARKED = "a span's place among its ancestors is unknown", "a compaction mark was lost"
+_UNPLACED = "a span's place among its ancestors is unknown"
+_UNMARKED = "a compaction mark was lost"
 
 #: Keys that were seen on spans that are not GenAI. Looking them up is ten times quicker than judging them.
 _ordinary_keys: set[str] = set()
@@ -50,11 +53,12 @@ class _Note(Struct):
         return tuple, ()
 
 
+@dataclass
 class _Release:
     """Held by an agent's scope alone, so that it reports when that is collected."""
 
-    def __init__(self, queue: deque[int] | None, serial: int) -> None:
-        self.queue, self.serial = queue, serial
+    queue: deque[int] | None
+    serial: int
 
     def __del__(self) -> None:
         if self.queue is not None:
@@ -88,7 +92,7 @@ class Tracker:
                 scope.marks = merged(scope.marks, (time,))
                 if not self.apply_marks(scope, current).is_root:
                     return
-            self.places.mark_session(ambient_session if session is None else session, time)
+            self.places.mark_session(plain_value(ambient_session if session is None else session), time)
         except Exception as error:
             self._problems.unexpected(_UNMARKED, error)
 
@@ -162,7 +166,7 @@ def on_end(span: Any, trackers: tuple[Tracker, ...], problems: Problems) -> None
 
 
 def is_notable(event: Event) -> bool:
-    name = str(event.name)
+    name = plain_name(event.name)
     return name.startswith("gen_ai.") or is_mark(name)
 
 
@@ -170,11 +174,11 @@ def on_notable_event(span: Any, event: Event, trackers: tuple[Tracker, ...], pro
     try:
         if scope := scopes.find(span.context):
             scope.has_notable_event = True
-        if not is_mark(event.name):
+        if not is_mark(plain_name(event.name)):
             return
         if (session := (event.attributes or {}).get(SpanAttributes.SESSION_ID)) is not None:
             for tracker in trackers:
-                tracker.places.mark_session(session, event.timestamp)
+                tracker.places.mark_session(plain_value(session), event.timestamp)
         elif scope:
             scope.marks = merged(scope.marks, (event.timestamp,))
             for tracker in trackers:

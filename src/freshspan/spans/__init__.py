@@ -50,6 +50,8 @@ class Span(Struct):
     other_bytes: int = 0
     #: The adapter's own object, which keeps every other field. None for a span that the engine made.
     original: Any = None
+    #: `attributes` as the adapter first gave them, if it had to convert any of the original's values.
+    converted: Mapping[str, Any] | None = None
 
     def with_content(self, attributes: Mapping[str, Any], events: Sequence[Event]) -> "Span":
         return replace(self, attributes=attributes, events=events)
