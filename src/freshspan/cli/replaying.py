@@ -25,7 +25,8 @@ _OPTIONS = (
     click.option(
         "--share-within",
         type=click.Choice(get_args(ShareWithin)),
-        help="With `trace`, no span depends on another trace. [default: session]",
+        help="With `trace`, no span depends on another trace. With `service`, sessions also share their "
+        "instructions and tools; that needs --window delta. [default: session]",
     ),
 )
 
@@ -38,7 +39,11 @@ def takes_options(command: Command) -> Command:
         flags = {
             name: arguments.pop(name, None) for name in ("window", "turns", "max_turn_bytes", "share_within")
         }
-        options = Options.resolve({name: value for name, value in flags.items() if value is not None})
+        try:
+            options = Options.resolve({name: value for name, value in flags.items() if value is not None})
+        except ValueError:
+            # click has checked each flag alone, and these two are the only ones that can clash.
+            raise click.UsageError("--share-within service needs --window delta") from None
         return command(options=options, **arguments)
 
     for option in reversed(_OPTIONS):
