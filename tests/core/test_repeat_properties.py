@@ -53,7 +53,7 @@ def test_any_mix_restores_exactly_in_any_order():
                     assert isinstance(parsed(bounded.attributes[key]), dict), (seed, value)
             if "freshspan.layout" in bounded.attributes:
                 signs.update(*(text.shape for text in layout_of(bounded.attributes).texts))
-    assert signs >= set("+.=~-oarslgjJGHpvV")
+    assert signs >= set("+.=~-marslgjJGHpvV")
 
 
 def test_a_lost_source_gives_the_original_or_a_gap():

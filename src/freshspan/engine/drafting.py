@@ -15,7 +15,7 @@ from freshspan.engine.repeats.removal import remove_repeats
 from freshspan.engine.repeats.settings import Setting
 from freshspan.engine.repeats.tally import Tally
 from freshspan.engine.requests.carried import NOTHING, Carried
-from freshspan.layout import Layout, hint
+from freshspan.layout import Layout, event_order, hint
 from freshspan.layout.attributes import LAYOUT, POOL
 from freshspan.spans import Span, changed_content
 from freshspan.spans.sizes import attributes_size, span_size
@@ -67,6 +67,7 @@ class Admitted(Struct):
 
         described = Layout(hint.ABSENT, False, [])
         removal.describe(described, len(span.events))
+        event_order.record(described, span.events)
         added = self.bookkeeping(described)
         attributes, events = changed_content(span.attributes, span.events, removal.changes)
         bounded = span.with_content(attributes | added, events)

@@ -66,7 +66,7 @@ class Matcher:
         split = splitting.SPLITTERS[shape.sign](text)
         if sum(child.repeat for child in shape.children if child.sign != DROPPED) != len(split.children):
             raise ValueError("the count of items has changed")
-        holes, at = self._holes, 0
+        holes, at, positions = self._holes, 0, split.shape_order(shape.sign)
         #: For each child that is not simply kept: the dropped items before it, and then the child itself.
         changed: dict[int, Template] = {}
         for child in shape.children:
@@ -77,7 +77,7 @@ class Matcher:
                 changed.setdefault(at, []).append(hole)
                 continue
             if child.sign != KEPT or child.is_given or at in changed:
-                for each in range(at, at + child.repeat):
+                for each in positions[at : at + child.repeat]:
                     matched = self.match(bytes(split.children[each]), child, in_string)
                     changed[each] = changed.get(each, []) + matched
             at += child.repeat

@@ -15,7 +15,7 @@ from freshspan.engine.repeats.pool import Pool
 from freshspan.engine.repeats.removal import Removal, remove_repeats
 from freshspan.engine.repeats.settings import ListPlace
 from freshspan.engine.requests.carried import NOTHING, Carried
-from freshspan.layout import Address, Layout, ListLayout, hint
+from freshspan.layout import Address, Layout, ListLayout, event_order, hint
 from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, LAYOUT, LEDGER, OMITTED, POOL, STALE
 from freshspan.layout.lists import SpanBuilder, SplitSpan, flat, in_event, json_text
 from freshspan.layout.runs import pack_numbers, pack_presence, runs_of
@@ -89,6 +89,7 @@ class AdmittedCall(Admitted, kw_only=True):
         attributes[FRESHNESS] = FRESH if self.is_fresh else STALE
         attributes[OMITTED] = omitted
         if self.options.policy.is_restorable:
+            event_order.record(described, events)
             attributes |= self.bookkeeping(described)
         saved -= _OWN_BYTES + len(attributes.get(LAYOUT, ""))
         span = self.span.with_content(attributes, events)

@@ -1,21 +1,26 @@
-"""Which messages of a history a stale span keeps. Pure functions of roles and sizes."""
+"""Which messages of a history a stale span keeps. These are pure functions of roles and sizes.
+
+A history's roles are a string with one letter a message: I for instructions, U for the user, A for the
+assistant and T for a tool's result. In `IUAUATT`, the current turn is `UATT`, and its one step is `ATT`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice, takewhile
+from itertools import islice
 
 from msgspec import Struct
 
 from freshspan.conventions.roles import ASSISTANT, INSTRUCTION, OPAQUE, TOOL, USER
 from freshspan.layout.outline import Outline
 
-# These spell roles as the letters of `freshspan.conventions.roles`.
 #: Assistant messages (the Responses API writes one reply as several), then their results, with any
 #: reminders that sit between.
 _STEP = re.compile(r"A+(?:[^AT]*T)+")
 _ASSISTANT_RUN = re.compile(r"A+")
 #: Read backwards: a user message that follows an assistant message or opens the history.
 _TURN_START_REVERSED = re.compile(r"UI*(?:A|$)")
+#: A form that is not the measured one may exceed `max_turn_bytes` by this factor, as its framing differs.
+_MAX_EXCESS = 2
 
 
 class TurnLimits(Struct):
@@ -68,25 +73,36 @@ def leading_instructions(roles: str) -> int:
     return len(roles) - len(roles.lstrip(INSTRUCTION))
 
 
-def turn_cut(history: Outline, turns: int, max_bytes: int | None) -> Cut:
-    """The last `turns` turns, less their oldest steps where they exceed `max_bytes`."""
-    roles, sizes = history.roles, history.sizes
-    starts = [len(roles) - 1 - m.start() for m in islice(_TURN_START_REVERSED.finditer(roles[::-1]), turns)]
-    first = starts[-1] if len(starts) == turns else leading_instructions(roles)
+def turn_cut(history: Outline, limits: TurnLimits) -> Cut:
+    """The last turns, less their oldest steps where they exceed the limit on bytes."""
+    roles, sizes, max_bytes = history.roles, history.sizes, limits.max_bytes
+    last = len(roles) - 1
+    starts = list(islice(_turn_starts_backwards(roles), limits.turns))
+    first = starts[-1] if len(starts) == limits.turns else leading_instructions(roles)
     if max_bytes is None or sum(sizes[first:]) <= max_bytes:
         return Cut(first)
-    fitting = len(list(takewhile(max_bytes.__ge__, accumulate(reversed(sizes[first:])))))
+
+    newest_too_many, total = last, sizes[last]
+    while total <= max_bytes:
+        newest_too_many -= 1
+        total += sizes[newest_too_many]
     # The newest step stays whatever its size: a call that shows no input does not read well.
-    start = min(step_at(roles, len(roles) - 1 - fitting).stop, step_at(roles, len(roles) - 1).start)
+    start = min(step_at(roles, newest_too_many).stop, step_at(roles, last).start)
     questions = {*starts[:1], *starts[-1:], roles.rfind(USER)}
-    return Cut(start, tuple([at for at in questions if first <= at < start and sizes[at] <= max_bytes]))
+    return Cut(start, tuple(at for at in questions if first <= at < start and sizes[at] <= max_bytes))
+
+
+def _turn_starts_backwards(roles: str) -> Iterator[int]:
+    for match in _TURN_START_REVERSED.finditer(roles[::-1]):
+        yield len(roles) - 1 - match.start()
 
 
 def questions_and_last(roles: str) -> tuple[int, ...]:
     """Counted from the end: the last message, the latest user message, and the one that began the turn."""
-    backwards = roles[::-1]
-    start = _TURN_START_REVERSED.search(backwards)
-    return -1, -1 - max(backwards.find(USER), 0), -1 - (start.start() if start else 0)
+    last = len(roles) - 1
+    latest_question = roles.rfind(USER) if USER in roles else last
+    turn_start = next(_turn_starts_backwards(roles), last)
+    return -1, latest_question - len(roles), turn_start - len(roles)
 
 
 def is_opaque(roles: str) -> bool:
@@ -105,22 +121,29 @@ def share_cut(cut: Cut, source: str, target: str) -> Cut | None:
         if shift == 0:
             pinned += range(leading_instructions(source))
         return Cut(max(cut.start + shift, 0), tuple(pinned))
-    theirs, ours = _replies(source), _replies(target)
-    if len(theirs) != len(ours):
+    if len(_replies(source)) != len(_replies(target)):
         return None
+    start = _same_position(min(cut.start, len(source) - 1), source, target)
+    return Cut(start, tuple(_same_position(at, source, target) for at in cut.pinned))
 
-    def match(position: int) -> int:
-        index = next(i for i, reply in enumerate(theirs) if position < reply.stop)
-        if position >= theirs[index].start:
-            return min(ours[index].start + position - theirs[index].start, ours[index].stop - 1)
-        after = ours[index - 1].stop if index else 0
-        if source.find(source[position], theirs[index - 1].stop if index else 0) == position:
-            found = target.find(source[position], after, ours[index].start)
-        else:
-            found = target.rfind(source[position], after, ours[index].start)
-        return found if found >= 0 else min(ours[index].start, len(target) - 1)
 
-    return Cut(match(min(cut.start, len(source) - 1)), tuple(map(match, cut.pinned)))
+def _same_position(position: int, source: str, target: str) -> int:
+    """Where a message of one form stands in another, which has as many replies."""
+    source_replies, target_replies = _replies(source), _replies(target)
+    index = next(index for index, reply in enumerate(source_replies) if position < reply.stop)
+    source_reply, target_reply = source_replies[index], target_replies[index]
+    if position >= source_reply.start:
+        # It is a part of that reply.
+        return min(target_reply.start + position - source_reply.start, target_reply.stop - 1)
+
+    # It stands between that reply and the one before. It is the first of its role there, or counts as the
+    # last.
+    source_from = source_replies[index - 1].stop if index else 0
+    target_from = target_replies[index - 1].stop if index else 0
+    role = source[position]
+    find = target.find if source.find(role, source_from) == position else target.rfind
+    found = find(role, target_from, target_reply.start)
+    return found if found >= 0 else min(target_reply.start, len(target) - 1)
 
 
 def _replies(roles: str) -> list[range]:
@@ -152,23 +175,32 @@ def full_windows(forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]
 
 
 def turn_windows(forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]:
-    """The window of each form of a history. The last form that has roles is the one measured."""
-    turns, max_bytes = limits.turns, limits.max_bytes
-    for measured in reversed(forms):
-        if not is_opaque(measured.roles):
-            break
-    else:
-        measured = forms[-1]
-    cut = turn_cut(measured, turns, max_bytes)
-    usual = turn_window(measured.roles, cut)
-    return [
-        usual.copy()
-        if form.roles == measured.roles
-        else turn_window(
-            form.roles, share_cut(cut, measured.roles, form.roles) or turn_cut(form, turns, max_bytes)
-        )
-        for form in forms
-    ]
+    """The window of each form of a history. One form is measured, and the others are cut to match it.
+
+    That is the last form that has roles, which is the request as it was sent. But another form may hold
+    far more, such as screenshots that the request only refers to. Then that one is measured instead.
+    """
+    with_roles = [form for form in forms if not is_opaque(form.roles)] or [forms[-1]]
+    windows = _turn_windows_by(with_roles[-1], forms, limits)
+    if limits.max_bytes is None:
+        return windows
+    heaviest, most = None, _MAX_EXCESS * limits.max_bytes
+    for form, positions in zip(forms, windows, strict=True):
+        size = sum(form.sizes[at] for at in positions if form.roles[at] != INSTRUCTION)
+        if size > most and not is_opaque(form.roles):
+            heaviest, most = form, size
+    if heaviest is None or heaviest is with_roles[-1]:
+        return windows
+    return _turn_windows_by(heaviest, forms, limits)
+
+
+def _turn_windows_by(measured: Outline, forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]:
+    cut = turn_cut(measured, limits)
+    windows = []
+    for form in forms:
+        same_cut = cut if form.roles == measured.roles else share_cut(cut, measured.roles, form.roles)
+        windows.append(turn_window(form.roles, same_cut or turn_cut(form, limits)))
+    return windows
 
 
 def lossy_windows(forms: Sequence[Outline], limits: TurnLimits) -> list[set[int]]:

@@ -72,8 +72,8 @@ class Cutter:
 
         before = tally.enter()
         stored, shape = (text, KEPT) if is_escaped else self._inside(text, rule, depth, is_text=True)
-        if shape == KEPT and self._cuts_lines and rule.text is RepeatedText.GOES:
-            stored, shape = cut_lines(text, tally, self._min_bytes)
+        if shape == KEPT and self._cuts_lines and rule.text is not RepeatedText.STAYS:
+            stored, shape = cut_lines(text, tally, rule.text, self._min_bytes)
         # A text that grows will not come again, so no catch-up could mend its loss.
         given = tally.leave_and_give(before, digest, same_request_only=tally.is_growing(before))
         if given is None:
@@ -85,7 +85,7 @@ class Cutter:
         tally = self._tally
         if rule.text is not RepeatedText.STAYS:
             tally.has_seen_before = True
-        if self._may_go(piece, rule.text):
+        if tally.may_take(piece, rule.text):
             tally.take(piece)
             return notes.note(len(text)), NOTE
         if rule.drops_items or not tally.is_at_hand(piece):
@@ -96,14 +96,6 @@ class Cutter:
             return None
         # A model call numbers even this copy, so that its other forms can rely on this span alone.
         return text, _given_whole(tally.give(digest), text)
-
-    def _may_go(self, piece: Piece, when: RepeatedText) -> bool:
-        tally = self._tally
-        if when is RepeatedText.GOES:
-            return tally.is_at_hand(piece)
-        if when is RepeatedText.GOES_IF_OLD:
-            return tally.is_at_hand(piece) and tally.is_old(piece)
-        return when is RepeatedText.GOES_IF_SHOWN and tally.is_shown_and_was_raw(piece)
 
     # Objects
 
@@ -149,7 +141,7 @@ class Cutter:
     def _members(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
         """The values of an object, or the strings and lists of a `repr`."""
         cuts = {}
-        for at, child in self._long_children(split, depth):
+        for at, child in self._long_children(way, split, depth):
             name = split.names[at] if split.names else ""
             cuts[at] = child, self._member(child, rule.for_member(name), depth)
         stored, shape = _joined(text, way, split, cuts)
@@ -165,12 +157,13 @@ class Cutter:
             return self._container(value, rule, depth)
         return self._inside(value, rule, depth)
 
-    def _long_children(self, split: Split, depth: int) -> list[tuple[int, bytes]]:
-        """The parts that can lose anything, with their positions."""
+    def _long_children(self, way: str, split: Split, depth: int) -> list[tuple[int, bytes]]:
+        """The parts that can lose anything, with their positions, in the order of the shape."""
         if depth >= MAX_DEPTH:
             return []
+        children = split.children
         return [
-            (at, bytes(child)) for at, child in enumerate(split.children) if len(child) >= self._min_bytes
+            (at, bytes(children[at])) for at in split.shape_order(way) if len(children[at]) >= self._min_bytes
         ]
 
     # Arrays
@@ -178,7 +171,7 @@ class Cutter:
     def _strings_of_items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
         """An array that keeps all its items. They are no pieces, but what is inside them may be."""
         cuts = {}
-        for at, item in self._long_children(split, depth):
+        for at, item in self._long_children(way, split, depth):
             cuts[at] = item, self._inside_item(item, way, rule.for_item(at, len(split.children)), depth)
         return _joined(text, way, split, cuts)
 
@@ -263,13 +256,13 @@ def _split(text: bytes, rule: Rule, is_text: bool) -> tuple[str, Split] | None:
 
 def _joined(text: bytes, way: str, split: Split, cuts: dict[int, tuple[bytes, Stored]]) -> Stored:
     """Put a value together again. `cuts` has some of its parts by position, as they came and as stored."""
-    children, signs, is_changed = split.children.copy(), [KEPT] * len(split.children), False
-    for at, (child, (stored, sign)) in cuts.items():
-        children[at], signs[at] = stored, sign
-        is_changed = is_changed or stored is not child
-    if signs.count(KEPT) == len(signs):
+    signs = {at: sign for at, (_, (_, sign)) in cuts.items() if sign != KEPT}
+    if not signs:
         return text, KEPT
-    return split.joined(text, children) if is_changed else text, shapes.write(way, signs)
+    changed = {at: stored for at, (child, (stored, _)) in cuts.items() if stored is not child}
+    if changed:
+        text = split.joined(text, [changed.get(at, child) for at, child in enumerate(split.children)])
+    return text, shapes.write(way, [signs.get(at, KEPT) for at in split.shape_order(way)])
 
 
 def _given_whole(piece: Piece, text: bytes) -> str:

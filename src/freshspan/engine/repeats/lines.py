@@ -3,6 +3,7 @@
 from itertools import groupby, pairwise
 from zlib import crc32
 
+from freshspan.engine.repeats.rules import RepeatedText
 from freshspan.engine.repeats.tally import Tally
 from freshspan.layout.pieces import notes, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, GIVEN, KEPT, NOTE
@@ -13,7 +14,7 @@ _MEAN_BYTES = 300
 _BLANK_LINES = (b"\n", b"\r\n", b"\\n")
 
 
-def cut_lines(text: bytes, tally: Tally, min_bytes: int) -> tuple[bytes, str]:
+def cut_lines(text: bytes, tally: Tally, when: RepeatedText, min_bytes: int) -> tuple[bytes, str]:
     """The text as it is to be stored, and its shape."""
     lines = splitting.split_lines(text)
     bounds = list(pairwise([0, *_group_ends(lines, text)]))
@@ -22,7 +23,7 @@ def cut_lines(text: bytes, tally: Tally, min_bytes: int) -> tuple[bytes, str]:
     groups = [b"".join(lines[start:end]) for start, end in bounds]
     digests = [tally.digest(group) for group in groups]
     pieces = [tally.find(digest) for digest in digests]
-    repeats = [piece is not None and tally.is_at_hand(piece) for piece in pieces]
+    repeats = [piece is not None and tally.may_take(piece, when) for piece in pieces]
     parts, signs = [], []
     for is_repeat, run in groupby(range(len(groups)), key=repeats.__getitem__):
         positions = list(run)

@@ -12,6 +12,7 @@ from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from freshspan.engine.repeats.pool import AT_LEAST, IN_LEDGER, SAME_REQUEST_ONLY, Level, Piece, Pool, bit_of
+from freshspan.engine.repeats.rules import RepeatedText
 
 #: A piece is made of other pieces at most this many levels deep, so that a loss does not spread far.
 _MAX_PIECE_DEPTH = 6
@@ -67,15 +68,19 @@ class Tally:
         travelling = self._in_request.get(piece, 0) | self.given.get(piece, 0)
         return bool(travelling & AT_LEAST[self.level])
 
-    def is_shown_and_was_raw(self, piece: Piece) -> bool:
+    def may_take(self, piece: Piece, when: RepeatedText) -> bool:
+        """Whether a text may become a note, under a rule that says `when`."""
+        if when is RepeatedText.GOES:
+            return self.is_at_hand(piece)
+        if when is RepeatedText.GOES_IF_OLD:
+            return self.is_at_hand(piece) and piece.trace_id != self._trace_id
+        return when is RepeatedText.GOES_IF_SHOWN and self._is_shown_and_was_raw(piece)
+
+    def _is_shown_and_was_raw(self, piece: Piece) -> bool:
         """Whether a viewer shows it on this span, and an earlier call carried it in raw form."""
         is_shown = self.given.get(piece, 0) & bit_of(Level.VIEWED)
         was_raw = piece.delivery.first[Level.CALL] or self._in_request.get(piece, 0) & bit_of(Level.CALL)
         return bool(is_shown and was_raw)
-
-    def is_old(self, piece: Piece) -> bool:
-        """Whether it was first seen in another trace."""
-        return piece.trace_id != self._trace_id
 
     # Taking and giving
 

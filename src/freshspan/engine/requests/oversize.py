@@ -14,7 +14,7 @@ from freshspan.engine.history.calls import AdmittedCall, Selection
 from freshspan.engine.history.ledger import NumberedList
 from freshspan.engine.requests.carried import Carried
 from freshspan.engine.store import Store
-from freshspan.layout import Layout, ListLayout, hint
+from freshspan.layout import Layout, ListLayout, event_order, hint
 from freshspan.layout.attributes import HISTORY_SPAN
 from freshspan.layout.lists import SpanBuilder, SpanList, find_lists
 from freshspan.layout.runs import pack_numbers
@@ -106,6 +106,8 @@ def _history_span(call: AdmittedCall, listed: NumberedList, positions: Sequence[
     body, numbers = SpanBuilder(), [listed.numbers[position] for position in positions]
     listed.found.keep_alone(body, positions)
     entry = ListLayout(*listed.found.address, pack_numbers(numbers), [len(numbers)])
+    described = Layout(hint.ABSENT, True, [entry])
+    event_order.record(described, body.events)
     parent, tenant = call.span, call.place.tenant
     whose = {tenant.session_key: tenant.session, SpanAttributes.USER_ID: tenant.user}
     attributes = {
@@ -113,7 +115,7 @@ def _history_span(call: AdmittedCall, listed: NumberedList, positions: Sequence[
         SpanAttributes.OPENINFERENCE_SPAN_KIND: OpenInferenceSpanKindValues.CHAIN.value,
         **{key: value for key, value in whose.items() if key and value is not None},
         **body.spliced(),
-        **call.bookkeeping(Layout(hint.ABSENT, True, [entry])),
+        **call.bookkeeping(described),
     }
     span_id, time = int.from_bytes(os.urandom(8), "big") or 1, parent.start_time
     span = Span(

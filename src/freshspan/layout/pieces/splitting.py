@@ -9,7 +9,9 @@ import msgspec
 from freshspan.layout.literals import JSON_STRING, PYTHON_STRING
 
 #: The ways to split, as a shape names them.
-OBJECT, ARRAY, RECORD, SEQUENCE, LINES = "oarsl"
+OBJECT, ARRAY, RECORD, SEQUENCE, LINES = "marsl"
+#: Layout 2 numbered an object's members in the order in which they stood.
+OBJECT_IN_TEXT_ORDER = "o"
 
 
 class Split(msgspec.Struct):
@@ -19,6 +21,14 @@ class Split(msgspec.Struct):
     names: Sequence[str] = ()
     #: Those of JSON are found only when asked for, since most values are read and not changed.
     gaps: list[bytes] | None = None
+
+    def shape_order(self, way: str) -> Sequence[int]:
+        """The positions of the children, in the order in which a shape lists them.
+
+        An object's members go by their names, since a step downstream may write them in another order.
+        """
+        positions = range(len(self.children))
+        return sorted(positions, key=self.names.__getitem__) if way == OBJECT else positions
 
     def gaps_in(self, text: bytes) -> list[bytes]:
         """What stands before the first child, between each two, and after the last."""
@@ -159,6 +169,7 @@ def line_end(line: bytes) -> bytes:
 
 SPLITTERS: dict[str, Callable[[bytes], Split]] = {
     OBJECT: split_object,
+    OBJECT_IN_TEXT_ORDER: split_object,
     ARRAY: split_array,
     RECORD: split_record,
     SEQUENCE: split_sequence,
