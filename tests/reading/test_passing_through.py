@@ -54,7 +54,7 @@ def test_a_request_keeps_its_method_target_and_headers(method):
     with through(echo) as url:
         seen = seen_by_backend(url, method, target, given)
     assert (seen["method"], seen["target"]) == (method, target)
-    for added in ("host", "x-forwarded-host", "content-length"):
+    for added in ("host", "x-forwarded-host", "x-forwarded-for", "x-forwarded-proto", "content-length"):
         seen["headers"].pop(added, None)
     assert seen["headers"] == {"authorization": "Bearer k", "cookie": "a=1"}
 

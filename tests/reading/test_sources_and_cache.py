@@ -10,9 +10,7 @@ import pytest
 import requests
 from aiohttp import web
 
-from freshspan.proxy.reading import groups
-from freshspan.proxy.reading import reader as reader_module
-from freshspan.proxy.reading.cache import MAX_AGE_SECONDS, Cache
+from freshspan.proxy.reading.cache import MAX_AGE_SECONDS
 from support.chat import dialogue, llm_attributes
 from support.reading import reader, stand_in
 from support.rig import Rig
@@ -33,6 +31,8 @@ class Jaeger:
         self.spans, self.may_search, self.searches = list(spans), may_search, []
 
     async def __call__(self, request):
+        if request.path.endswith("/api/services"):
+            return web.json_response({"data": ["shop"]})
         if not request.path.endswith("/api/traces"):
             wanted = int(request.path.rpartition("/")[2], 16)
             return self._reply(span for span in self.spans if span.context.trace_id == wanted)
@@ -62,9 +62,9 @@ class Jaeger:
 
 
 @contextmanager
-def reading(jaeger, cache=None, prefix=""):
+def reading(jaeger, prefix="", **options):
     """Gives a function that reads a span's trace: through the proxy, unless `direct`."""
-    with stand_in(jaeger) as backend, reader(backend + prefix, cache) as url:
+    with stand_in(jaeger) as backend, reader(backend + prefix, **options) as url:
 
         def read(span, headers=None, direct=False, method="GET"):
             address = f"{backend if direct else url}/api/traces/{span.context.trace_id:x}"
@@ -105,7 +105,9 @@ def test_what_was_cached_for_one_caller_does_not_serve_another(name):
     with reading(Jaeger(spans, lambda headers: headers.get(name) == "ann")) as read:
         assert EARLIER in read(spans[-1], {name: "ann"}).text
         for headers in ({name: "bob"}, {}):
-            assert read(spans[-1], headers).content == read(spans[-1], direct=True).content
+            reply = read(spans[-1], headers).text
+            assert EARLIER not in reply
+            assert "HTTP 403" in reply
 
 
 @pytest.mark.parametrize("name", ["X-Request-Id", "X-Correlation-Id", "X-Request-Start"])
@@ -128,7 +130,7 @@ def test_a_source_that_arrives_late_is_found():
 
 def test_a_deleted_source_is_forgotten_in_time_however_often_it_is_used():
     jaeger, now = Jaeger(spans := conversation()), 0
-    with reading(jaeger, Cache(clock=lambda: now)) as read:
+    with reading(jaeger, clock=lambda: now) as read:
         assert EARLIER in read(spans[-1]).text
         del jaeger.spans[0]
         now = MAX_AGE_SECONDS - 1
@@ -145,28 +147,8 @@ def test_a_deletion_through_the_proxy_is_followed_at_once():
         assert EARLIER not in read(spans[-1]).text
 
 
-@pytest.mark.parametrize(("max_bytes", "searches"), [(10**6, 2), (45_000, 4), (100, 4)])
-def test_a_full_cache_costs_searches_and_no_content(max_bytes, searches):
-    first, second = conversation("a"), conversation("b")
-    jaeger = Jaeger([*first, *second])
-    with reading(jaeger, Cache(max_bytes)) as read:
-        assert all(EARLIER in read(spans[-1]).text for spans in (first, second, first, second))
-    assert len(jaeger.searches) == searches
-
-
-@pytest.mark.parametrize(
-    ("module", "limit"),
-    [(reader_module, "MAX_REPLY_BYTES"), (groups, "MAX_GROUP_BYTES"), (groups, "MAX_RESTORED_CHARACTERS")],
-)
-def test_past_a_limit_the_reply_goes_out_as_it_came(monkeypatch, module, limit):
-    monkeypatch.setattr(module, limit, 100)
-    spans = conversation()
-    with reading(Jaeger(spans)) as read:
-        assert read(spans[-1]).content == read(spans[-1], direct=True).content
-
-
 def test_a_reply_of_an_unknown_shape_goes_out_as_it_came_and_is_not_logged(caplog):
-    body = '{"data": [{"spans": "private words", "freshspan.layout": 1}]}'
+    body = '{"data": [{"spans": "private words", "freshspan.call": 1}]}'
 
     async def answer(request):
         return web.json_response(text=body)

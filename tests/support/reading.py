@@ -45,10 +45,10 @@ def stand_in(handler):
     return _in_a_thread(make_handler)
 
 
-def reader(backend_url, cache=None):
-    """Gives the address through which to read that backend."""
+def reader(backend_url, **options):
+    """Gives the address through which to read that backend. The options are those of `Reader`."""
 
     async def make_handler(stack):
-        return (await stack.enter_async_context(Reader(backend_url, cache))).handle
+        return (await stack.enter_async_context(Reader(backend_url, **options))).handle
 
     return _in_a_thread(make_handler)

@@ -1,6 +1,7 @@
 """The backend's address, and the one HTTP client that talks to it."""
 
 import asyncio
+import ipaddress
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -30,6 +31,8 @@ class Backend:
         self.origin = address.origin()
         #: The path under which the backend is served, such as "/phoenix", or "".
         self.prefix = address.raw_path.rstrip("/")
+        self._place = address.scheme, address.host, address.port
+        self._keeps_host = keeps_host(address)
         self.session = new_session(
             skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.CONTENT_TYPE, hdrs.USER_AGENT),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
@@ -57,40 +60,69 @@ class Backend:
             method, url, headers=headers, data=body, allow_redirects=False, auto_decompress=decompress
         )
 
+    def no_reply(self, error: Exception) -> str:
+        """For a message. The error's own text could hold the query."""
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            return f"the certificate of {self.origin} is not trusted; see OTEL_EXPORTER_OTLP_CERTIFICATE"
+        return f"no reply from {self.origin} ({type(error).__name__})"
+
+    def request_headers(self, request: web.Request) -> CIMultiDict[str]:
+        """The caller's headers for the backend, with those that tell it who asks, and at which address."""
+        headers = end_to_end(request.headers)
+        headers.popall(hdrs.EXPECT, None)
+        if not self._keeps_host:
+            headers.popall(hdrs.HOST, None)
+        headers.setdefault(hdrs.X_FORWARDED_HOST, request.host)
+        headers.setdefault(hdrs.X_FORWARDED_PROTO, request.scheme)
+        if request.remote:
+            earlier = headers.getall(hdrs.X_FORWARDED_FOR, ())
+            headers[hdrs.X_FORWARDED_FOR] = ", ".join([*earlier, request.remote])
+        return headers
+
     def reply_headers(self, reply: aiohttp.ClientResponse) -> CIMultiDict[str]:
         """The reply's headers for the caller, whom a redirect must not lead past the proxy."""
         headers = end_to_end(reply.headers)
         with suppress(KeyError, ValueError):
             target = URL(headers[hdrs.LOCATION], encoded=True)
-            here = self.origin.scheme, self.origin.host, self.origin.port
+            is_backend = (target.scheme, target.host, target.port) == self._place
+            # Behind a load balancer that ends TLS, the backend would get the scheme wrong.
+            is_as_asked = target.raw_authority == reply.request_info.headers.get(hdrs.HOST)
             # A path that starts with "//" would be read as another host.
-            if (target.scheme, target.host, target.port) == here and not target.raw_path.startswith("//"):
+            if (is_backend or (is_as_asked and target.scheme == "http")) and not target.raw_path.startswith(
+                "//"
+            ):
                 headers[hdrs.LOCATION] = str(target.relative()) or "/"
         return headers
 
 
-def request_headers(request: web.Request) -> CIMultiDict[str]:
-    """The caller's headers for the backend."""
-    headers = end_to_end(request.headers)
-    for name in (hdrs.HOST, hdrs.EXPECT):
-        headers.popall(name, None)
-    headers.setdefault(hdrs.X_FORWARDED_HOST, request.host)
-    return headers
+def keeps_host(backend_url: str | URL) -> bool:
+    """Whether the backend is sent the caller's `Host`, which a log-in compares with the page's `Origin`.
+
+    A backend that has a name may be one of several behind it, and then needs that name as its `Host`.
+    """
+    host = URL(backend_url).host or ""
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return True
 
 
-async def read_up_to(stream: aiohttp.StreamReader, limit: int) -> bytes:
-    """All of the stream, or else its start, which is then longer than `limit`."""
-    chunks, size = [], 0
-    while size <= limit and (chunk := await stream.readany()):
-        chunks.append(chunk)
-        size += len(chunk)
-    return b"".join(chunks)
+def may_have_arrived(error: Exception) -> bool:
+    """Whether a request that got no reply may have reached the backend."""
+    return not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
 
 
-async def continued(start: bytes, stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
-    """What `read_up_to` took from a stream, and then the rest."""
-    if start:
-        yield start
+def may_have_worked(reply: aiohttp.ClientResponse) -> bool:
+    """A gateway answers 504 when it stops waiting, and the backend behind it carries on."""
+    return 200 <= reply.status < 300 or reply.status == 504
+
+
+async def continued(start: list[bytes], stream: aiohttp.StreamReader) -> AsyncIterator[bytes]:
+    """The chunks that were already read from a stream, and then the rest. It empties `start`."""
+    start.reverse()
+    while start:
+        yield start.pop()
     async for chunk in stream.iter_any():
         yield chunk
 

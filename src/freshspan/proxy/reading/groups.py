@@ -1,157 +1,190 @@
-"""Restore the spans of a reply, and fetch the groups that they need unless the cache has them."""
+"""Restore the spans of a reply. A span that cannot be restored whole says so, and the cause is counted."""
 
 import logging
-import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from freshspan.proxy.reading.allowances import ShortOfMemory
 from freshspan.proxy.reading.exchange import Caller
+from freshspan.proxy.reading.gathering import Fetch, FindHolders, GatheredGroup, Gatherer, size_of
 from freshspan.restoring import Archive, Restored, group_of
 from freshspan.sources.errors import SourceError
+from freshspan.sources.selection import Group
 from freshspan.spans import Span
 
-#: Once the restored spans of one reply hold this many characters, the others stay as they are stored.
-MAX_RESTORED_CHARACTERS = 2**30
 _GROUPS_A_FETCH = 50
-#: Fetching stops at a group that takes more memory than this.
-MAX_GROUP_BYTES = 512 * 2**20
-#: What an archive takes for a stored span: its text, the pieces cut from it, and the rebuilt items.
-_BYTES_A_CHARACTER, _ATTRIBUTE_BYTES = 4, 200
+#: After this many failed lookups, a reply makes no more. Each may have taken a minute.
+_MAX_FAILURES = 3
+#: A restored span is held as it is, in the backend's shape, and as JSON.
+_COPIES_IN_A_REPLY = 3
 
-#: An attribute and its value, as `group_of` gives them.
-GroupKey = tuple[str, str]
-#: Given some spans of each group, at least the spans of those groups.
-Fetch = Callable[[Mapping[GroupKey, Sequence[Span]]], Iterable[Span]]
+GroupKey = Group
 
 
 class Outcome(NamedTuple):
     stored: Span
-    #: None if its sources cannot be fetched, or it never had any. The span then goes out as it is stored.
+    #: None if it never had any sources, as under the lossy window. It then goes out as it is stored.
     restored: Restored | None
     #: When the sources leave the cache. What is made of them must not stay longer.
     expires: float = 0
+    #: Why it is incomplete, if the backend may well have what it lacks. Such a span must not be saved.
+    failure: str = ""
 
     @property
     def missing(self) -> int:
-        """How many messages the span lacks as it goes out; at least 1 if it is incomplete in any way."""
+        """How much the span lacks as it goes out; at least 1 if it is incomplete in any way."""
         return (self.restored or Archive().restore(self.stored)).missing
 
 
-class _FetchedGroup:
-    """The spans of one group that one caller was given."""
-
-    def __init__(self, expires: float) -> None:
-        self.lock, self.archive, self.expires, self.size = threading.Lock(), Archive(), expires, 0
-        #: For each of the ways to fetch, when the last fetch began.
-        self.fetched_at: dict[int, float] = {}
-        self._ids: set[tuple[int, int]] = set()
-
-    def add(self, span: Span) -> None:
-        if (span.trace_id, span.span_id) not in self._ids:
-            self._ids.add((span.trace_id, span.span_id))
-            self.archive.add(span)
-            self.size += _BYTES_A_CHARACTER * _characters(span) + _ATTRIBUTE_BYTES * len(span.attributes)
-
-
 class ReplyRestorer:
-    """Restores the spans of one reply."""
+    """Restores the spans of one reply.
 
-    def __init__(self, caller: Caller) -> None:
-        self._caller, self._began, self._characters = caller, time.monotonic(), 0
+    Args:
+        is_streamed: Each outcome is used up before the next is asked for, so its memory is then free again.
+    """
 
-    def restore(self, scope: Hashable, spans: Iterable[Span], fetches: Sequence[Fetch]) -> Iterator[Outcome]:
-        """An outcome for each of these bounded spans, in any order.
+    def __init__(self, caller: Caller, is_streamed: bool = False) -> None:
+        self._caller = caller
+        self._is_streamed = is_streamed
+        self._began = time.monotonic()
+        self._latest_span_bytes = 0
+        self._failures: list[SourceError] = []
+        self._failure_of_group: dict[Group, SourceError] = {}
+
+    def restore(
+        self,
+        scope: Hashable,
+        spans: Iterable[Span],
+        fetches: Sequence[Fetch],
+        find_holders: FindHolders | None = None,
+    ) -> Iterator[Outcome]:
+        """An outcome for each of these bounded spans, in any order. One fetch serves many groups.
 
         Args:
-            scope: Their project or service. No source comes from another.
+            scope: Where the spans are, such as their project. Each scope has its own groups in the cache.
             fetches: Ways to find sources, the cheapest first. Each is tried for what is still incomplete.
         """
-        by_group: dict[GroupKey, list[Span]] = {}
-        for span in spans:
-            if key := group_of(span):
-                by_group.setdefault(key, []).append(span)
-            else:
-                yield Outcome(span, None)
-        keys = list(by_group)
-        for start in range(0, len(keys), _GROUPS_A_FETCH):
-            pending = {key: by_group[key] for key in keys[start : start + _GROUPS_A_FETCH]}
-            yield from self._restore_groups(scope, pending, fetches)
+        spans = list(spans)
+        yield from (Outcome(span, None) for span in spans if not group_of(span))
+        groups = list(_by_group(spans).items())
+        for start in range(0, len(groups), _GROUPS_A_FETCH):
+            pending = dict(groups[start : start + _GROUPS_A_FETCH])
+            gatherer = Gatherer(self._caller, self._began, scope, fetches, find_holders)
+            self._open(gatherer, pending)
+            yield from self._complete(gatherer, pending)
+            gatherer.close()
 
-    def _restore_groups(
-        self, scope: Hashable, pending: dict[GroupKey, list[Span]], fetches: Sequence[Fetch]
+    def restore_in_order(
+        self, scope: Hashable, spans: Sequence[Span], fetches: Sequence[Fetch], find_holders: FindHolders
     ) -> Iterator[Outcome]:
-        groups = {key: self._group(scope, key, spans) for key, spans in pending.items()}
-        for way, fetch in enumerate(fetches):
+        """As `restore`, but in the order of the spans, and so with a fetch for each group."""
+        groups = _by_group(spans)
+        gatherers: dict[Group, Gatherer] = {}
+        for span in spans:
+            if not (key := group_of(span)):
+                yield Outcome(span, None)
+                continue
+            if key not in gatherers:
+                gatherers[key] = Gatherer(self._caller, self._began, scope, fetches, find_holders)
+                self._open(gatherers[key], {key: groups[key]})
+            [outcome] = self._complete(gatherers[key], {key: [span]})
+            if span is groups[key][-1]:
+                gatherers.pop(key).close()
+            yield outcome
+
+    def unrestored(self, spans: Iterable[Span], error: SourceError) -> Iterator[Outcome]:
+        """The outcomes of spans whose sources cannot be had. Each has only what it carries itself."""
+        for span in spans:
+            self._caller.pause()
+            yield self._counted(span, Archive([span]).restore(span), 0, error)
+
+    def _open(self, gatherer: Gatherer, groups: dict[Group, list[Span]]) -> None:
+        for key, spans in groups.items():
+            try:
+                gatherer.open(key, spans)
+            except ShortOfMemory as error:
+                self._failure_of_group[key] = error
+
+    def _complete(self, gatherer: Gatherer, pending: dict[Group, list[Span]]) -> Iterator[Outcome]:
+        for key in pending.keys() - gatherer.groups.keys():
+            yield from self.unrestored(pending.pop(key), self._failure_of_group[key])
+
+        # For each group, how many spans it had when one was last found to be incomplete.
+        tried_with: dict[Group, int] = {}
+        for gather in gatherer.steps():
             for key, spans in list(pending.items()):
-                # After the first incomplete span, the rest of its group may as well wait for the fetch.
-                while spans and _is_final(outcome := self._attempt(groups[key], spans[-1])):
-                    spans.pop()
-                    yield outcome
+                group = gatherer.groups[key]
+                if tried_with.get(key) != len(group.ids):
+                    tried_with[key] = len(group.ids)
+                    yield from self._take_whole_ones(group, spans)
                 if not spans:
                     del pending[key]
+            wanted = {key: spans for key, spans in pending.items() if self._may_look_up(key)}
+            if not wanted:
+                break
             try:
-                self._fetch(way, fetch, pending, groups)
+                gather(wanted)
             except SourceError as error:
-                log_failure(error)
-                yield from (Outcome(span, None) for spans in pending.values() for span in spans)
-                return
-            for key in pending:
-                self._keep(scope, key, groups[key])
+                self._failures.append(error)
+                self._failure_of_group |= dict.fromkeys(wanted, error)
+
         for key, spans in pending.items():
-            yield from (self._attempt(groups[key], span) for span in spans)
-
-    def _group(self, scope: Hashable, key: GroupKey, spans: Iterable[Span]) -> _FetchedGroup:
-        cache = self._caller.cache
-        group: _FetchedGroup = cache.get((self._caller.identity, scope, key)) or _FetchedGroup(cache.expiry())
-        with group.lock:
+            group = gatherer.groups[key]
             for span in spans:
-                group.add(span)
-        self._keep(scope, key, group)
-        return group
+                yield self._outcome(span, self._attempt(group, span), group, self._failure_of_group.get(key))
 
-    def _keep(self, scope: Hashable, key: GroupKey, group: _FetchedGroup) -> None:
-        self._caller.cache.put((self._caller.identity, scope, key), group, group.size, group.expires)
+    def _take_whole_ones(self, group: GatheredGroup, spans: list[Span]) -> Iterator[Outcome]:
+        """After the first incomplete span, the rest of its group may as well wait for more sources."""
+        while spans:
+            restored = self._attempt(group, spans[-1])
+            if restored.missing:
+                return
+            yield self._outcome(spans.pop(), restored, group, None)
 
-    def _attempt(self, group: _FetchedGroup, span: Span) -> Outcome:
-        if self._characters > MAX_RESTORED_CHARACTERS:
-            return Outcome(span, None)
-        with group.lock:
-            restored = group.archive.restore(span)
-        self._characters += _characters(restored.span)
-        return Outcome(span, restored, group.expires)
+    def _may_look_up(self, key: Group) -> bool:
+        if len(self._failures) >= _MAX_FAILURES:
+            self._failure_of_group.setdefault(key, self._failures[-1])
+        return key not in self._failure_of_group
 
-    def _fetch(
-        self,
-        way: int,
-        fetch: Fetch,
-        pending: Mapping[GroupKey, list[Span]],
-        groups: Mapping[GroupKey, _FetchedGroup],
-    ) -> None:
-        with ExitStack() as locks:
-            # A page asks for one span several times at once. Those requests wait here, and share one fetch.
-            for key in sorted(pending):
-                locks.enter_context(groups[key].lock)
-            stale = {k: v for k, v in pending.items() if groups[k].fetched_at.get(way, 0) < self._began}
-            began, attributes = time.monotonic(), {attribute for attribute, _ in stale}
-            for span in fetch(stale) if stale else ():
-                for key in stale.keys() & {(name, str(span.attributes.get(name))) for name in attributes}:
-                    groups[key].add(span)
-                    if groups[key].size > MAX_GROUP_BYTES:
-                        raise SourceError(f"a conversation would take over {MAX_GROUP_BYTES >> 20} MiB")
-            for key in stale:
-                groups[key].fetched_at[way] = began
+    def _attempt(self, group: GatheredGroup, span: Span) -> Restored:
+        self._caller.allowance.release(self._latest_span_bytes)
+        self._latest_span_bytes = 0
+        self._caller.pause()
+        return group.archive.restore(span)
+
+    def _outcome(
+        self, span: Span, restored: Restored, group: GatheredGroup, failure: SourceError | None
+    ) -> Outcome:
+        size = _COPIES_IN_A_REPLY * size_of(restored.span)
+        try:
+            self._caller.reserve(size)
+        except ShortOfMemory as error:
+            return next(self.unrestored([span], error))
+        if self._is_streamed:
+            self._latest_span_bytes = size
+        return self._counted(span, restored, group.expires, failure)
+
+    def _counted(
+        self, span: Span, restored: Restored, expires: float, failure: SourceError | None
+    ) -> Outcome:
+        if not restored.missing:
+            self._caller.tally.count_whole()
+            return Outcome(span, restored, expires)
+        self._caller.tally.count_incomplete(failure)
+        if failure is None:
+            return Outcome(span, restored, expires)
+        return Outcome(span, replace(restored, reason=str(failure)), expires, str(failure))
 
 
 def log_failure(error: SourceError) -> None:
     logging.getLogger("freshspan").warning("spans went out as they are stored: %s", error)
 
 
-def _is_final(outcome: Outcome) -> bool:
-    return not (outcome.restored and outcome.restored.missing)
-
-
-def _characters(span: Span) -> int:
-    holders = span.attributes, *(event.attributes for event in span.events)
-    return sum(len(v if isinstance(v, str) else repr(v)) for holder in holders for v in holder.values())
+def _by_group(spans: Iterable[Span]) -> dict[Group, list[Span]]:
+    groups: dict[Group, list[Span]] = {}
+    for span in spans:
+        if key := group_of(span):
+            groups.setdefault(key, []).append(span)
+    return groups

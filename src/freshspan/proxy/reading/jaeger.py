@@ -1,185 +1,190 @@
-"""Jaeger: the API of its UI, and API v3, which is OTLP JSON in an envelope."""
+"""Jaeger: the API of its UI, and API v3, which is OTLP JSON in an envelope.
 
-import json
+A reply goes out span by span, since a trace of 2 MB can restore to hundreds.
+"""
+
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import Raw
 from yarl import URL
 
-from freshspan.layout.attributes import BOOKKEEPING
-from freshspan.otlp.json_spans import encode_value
-from freshspan.proxy.reading.exchange import Caller, Plan, Route, encode
-from freshspan.proxy.reading.groups import GroupKey, ReplyRestorer
+from freshspan.layout.attributes import LAYOUT, LEDGER, POOL
+from freshspan.proxy.reading.exchange import Caller, Plan, Route, decode, encode
+from freshspan.proxy.reading.gathering import ByGroup, size_of
+from freshspan.proxy.reading.groups import Outcome, ReplyRestorer
+from freshspan.proxy.reading.jaeger_spans import Json, write_in_trace, write_in_v3
+from freshspan.proxy.reading.lazy_json import Lazy, indent_of, items_of, members_of, written
+from freshspan.proxy.reading.stamps import stamped
+from freshspan.proxy.reading.tally import describe
 from freshspan.restoring import Restored, is_history_span
 from freshspan.sources.jaeger import jaeger_json
-from freshspan.sources.jaeger.search import JaegerSearch
-from freshspan.spans import Event, Span
+from freshspan.sources.jaeger.search import JaegerSearch, service_of
+from freshspan.spans import Span
 
-Json = dict[str, Any]
-
-_TAG_TYPES = {bool: "bool", int: "int64", float: "float64"}
-#: Where API v3 has a span's warnings.
-_WARNINGS = "@jaeger@warnings"
-
-
-class _Found(NamedTuple):
-    """A bounded span of a reply."""
-
-    span: Span
-    document: Json
-    #: The list that holds `document`.
-    siblings: list[Json]
+#: Each conversation that has lost a span is searched for in every other service, up to this many a reply.
+_MAX_SEARCHES_ELSEWHERE = 200
+_BOUNDED_KEY = re.compile("|".join(re.escape(f'"{key}"') for key in (LAYOUT, LEDGER, POOL)).encode())
+#: About what it takes to keep track of a span that is not parsed.
+_BYTES_A_SPAN = 500
 
 
-_Find = Callable[[Json], Iterator[_Found]]
-_Write = Callable[[_Found, Restored], None]
+@dataclass
+class _SpanArray:
+    """The spans of one trace or, in API v3, of one scope."""
+
+    #: The object that has them as its member "spans".
+    holder: dict[str, Any]
+    decode_span: Callable[[Json], Span]
 
 
-def _plan(find: _Find, write: _Write, caller: Caller, url: URL, body: bytes) -> Plan:
+class _Identity(msgspec.Struct, frozen=True):
+    """What the copies of a span have in common, in either API. Zipkin gives two spans of a call one id."""
+
+    traceID: str = ""
+    spanID: str = ""
+    operationName: str = ""
+    startTime: int = 0
+    duration: int = 0
+    traceId: str = ""
+    spanId: str = ""
+    name: str = ""
+    startTimeUnixNano: str | int = 0
+    endTimeUnixNano: str | int = 0
+
+
+class _Dialect(NamedTuple):
+    #: Given a reply's members, its arrays of spans. It replaces what it parses by the parsed form.
+    open_reply: Callable[[dict[str, Any]], Iterator[_SpanArray]]
+    write_span: Callable[[Json, Span, Restored], None]
+
+
+class _Reply:
+    def __init__(self, dialect: _Dialect, caller: Caller) -> None:
+        self._dialect = dialect
+        self._caller = caller
+        self._search = JaegerSearch(caller, pause=caller.pause)
+        self._searches_elsewhere = 0
+        self._seen: set[_Identity] = set()
+        self._has_copies = False
+        self._bounded: list[Span] = []
+        self._outcomes: Iterator[Outcome] = iter(())
+        self._error: Exception | None = None
+
+    def restore(self, body: bytes) -> Iterator[bytes] | None:
+        reply = members_of(body)
+        for array in self._dialect.open_reply(reply):
+            if spans := self._distinct_spans(array):
+                array.holder["spans"] = self._rewritten(spans)
+            elif items_of(array.holder.get("spans")):
+                array.holder["spans"] = []
+        if not (self._bounded or self._has_copies):
+            return None
+        restorer = ReplyRestorer(self._caller, is_streamed=True)
+        fetches = [self._fetch_in_own_service, self._fetch_elsewhere]
+        self._outcomes = restorer.restore_in_order(None, self._bounded, fetches, self._search.spans_with_ids)
+        return written(reply, indent_of(body))
+
+    def _distinct_spans(self, array: _SpanArray) -> list[tuple[Raw, bool]]:
+        """Each with whether it is bounded. Jaeger keeps both copies of a span that was sent twice."""
+        spans = []
+        for text in items_of(array.holder.get("spans")):
+            self._caller.pause()
+            self._caller.reserve(_BYTES_A_SPAN)
+            identity = msgspec.json.decode(text, type=_Identity)
+            if identity in self._seen:
+                self._has_copies = True
+                continue
+            self._seen.add(identity)
+            is_bounded = bool(_BOUNDED_KEY.search(text))
+            if is_bounded:
+                span = array.decode_span(decode(text))
+                self._caller.reserve(size_of(span))
+                self._bounded.append(span)
+            spans.append((text, is_bounded))
+        return spans
+
+    def _rewritten(self, spans: list[tuple[Raw, bool]]) -> Iterator[Lazy]:
+        for text, is_bounded in spans:
+            if not is_bounded:
+                yield text
+            elif (restored := self._restored_or_stamped(text)) is not None:
+                yield restored
+
+    def _restored_or_stamped(self, text: Raw) -> Lazy | None:
+        """The reply has begun, so after a fault it is finished with the spans as they are stored."""
+        if not self._error:
+            try:
+                return self._restored(text, next(self._outcomes))
+            except Exception as error:
+                self._error = error
+        self._caller.report(self._error)
+        return stamped(bytes(text), describe(self._error))
+
+    def _restored(self, text: Raw, outcome: Outcome) -> Lazy | None:
+        if not outcome.restored:
+            return text
+        if is_history_span(outcome.stored):
+            return None
+        document = decode(text)
+        self._dialect.write_span(document, outcome.stored, outcome.restored)
+        return encode(document)
+
+    def _fetch_in_own_service(self, groups: ByGroup) -> Iterator[Span]:
+        for group, (example, *_) in groups.items():
+            yield from self._search.spans_of_group(group, example, service_of(example))
+
+    def _fetch_elsewhere(self, groups: ByGroup) -> Iterator[Span]:
+        for group, (example, *_) in groups.items():
+            for service in self._search.other_services(example):
+                if self._searches_elsewhere >= _MAX_SEARCHES_ELSEWHERE:
+                    return
+                self._searches_elsewhere += 1
+                yield from self._search.spans_of_group(group, example, service)
+
+
+def _opened(holder: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    """The objects in the array of this name, which take the place of its text."""
+    objects = [members_of(item) for item in items_of(holder.get(name))]
+    if objects:
+        holder[name] = objects
+    return objects
+
+
+def _open_traces(reply: dict[str, Any]) -> Iterator[_SpanArray]:
+    for trace in _opened(reply, "data"):
+        processes = decode(trace["processes"]) if "processes" in trace else {}
+        yield _SpanArray(trace, partial(_decode_in_trace, processes))
+
+
+def _decode_in_trace(processes: Json, span: Json) -> Span:
+    return jaeger_json.decode_span(span, span.get("process") or processes[span["processID"]])
+
+
+def _open_v3(reply: dict[str, Any]) -> Iterator[_SpanArray]:
+    reply["result"] = members_of(reply["result"])
+    for resource in _opened(reply["result"], "resourceSpans"):
+        described = decode(resource["resource"]) if "resource" in resource else {}
+        for scope in _opened(resource, "scopeSpans"):
+            yield _SpanArray(scope, partial(_decode_in_v3, described))
+
+
+def _decode_in_v3(resource: Json, span: Json) -> Span:
+    alone = {"resource": resource, "scopeSpans": [{"spans": [span]}]}
+    [decoded] = jaeger_json.decode_v3({"result": {"resourceSpans": [alone]}})
+    return decoded
+
+
+def _plan(dialect: _Dialect, caller: Caller, url: URL, body: bytes) -> Plan:
     # API v3 calls its JSON "text/plain".
-    return Plan(partial(_restore, find, write, caller), media_types=("json", "text/plain"))
-
-
-def _restore(find: _Find, write: _Write, caller: Caller, body: bytes) -> bytes | None:
-    if b'"freshspan.' not in body:
-        return None
-    reply = json.loads(body)
-    by_service: dict[str, dict[int, _Found]] = {}
-    for found in find(reply):
-        # By object, since Jaeger returns a span that was sent twice as two.
-        by_service.setdefault(str(found.span.origin.resource.get("service.name")), {})[id(found.span)] = found
-    restorer, fetch, is_changed = ReplyRestorer(caller), partial(_fetch, JaegerSearch(caller)), False
-    for service, spans in by_service.items():
-        for stored, restored, _ in restorer.restore(service, (each.span for each in spans.values()), [fetch]):
-            if restored:
-                found, is_changed = spans[id(stored)], True
-                if is_history_span(stored):
-                    found.siblings.remove(found.document)
-                else:
-                    write(found, restored)
-    return encode(reply) if is_changed else None
-
-
-def _fetch(search: JaegerSearch, groups: Mapping[GroupKey, Sequence[Span]]) -> Iterator[Span]:
-    for group, spans in groups.items():
-        yield from search.spans_of_group(group, spans[0])
-
-
-def _has_bookkeeping(pairs: Iterable[Json] | None) -> bool:
-    return any(pair["key"] in BOOKKEEPING for pair in pairs or ())
-
-
-def _updated(
-    pairs: Sequence[Json],
-    before: Mapping[str, Any],
-    after: Mapping[str, Any],
-    pair: Callable[[str, Any], Json],
-) -> list[Json]:
-    """Tags or attributes, changed as restoring changed `before`. What Jaeger itself added stays."""
-    by_key = {each["key"]: each for each in pairs if each["key"] in after or each["key"] not in before}
-    by_key |= {key: pair(key, value) for key, value in after.items() if before.get(key) != value}
-    keys = [each["key"] for each in pairs]
-    return [by_key[key] for key in (sorted(by_key) if keys == sorted(keys) else by_key)]
-
-
-def _events(found: _Found, restored: Span, name: str, write: Callable[[Event], Json]) -> Json:
-    """The member `name` of a span's JSON, if its events changed. Those that did not keep their JSON."""
-    if list(restored.events) == list(found.span.events):
-        return {}
-    events = sorted(found.span.events, key=lambda event: event.timestamp)
-    documents = sorted(
-        found.document.get(name) or (),
-        key=lambda each: int(each.get("timeUnixNano", each.get("timestamp", 0))),
-    )
-    stored = dict(zip(map(repr, events), documents, strict=True))
-    return {name: [stored.get(repr(event)) or write(event) for event in restored.events]}
-
-
-def _warning(restored: Restored) -> str:
-    gaps = next((state.gaps.runs for state in restored.lists.values() if state.gaps), ())
-    places = ", ".join(f"{gap.start + 1}-{gap.stop}" if len(gap) > 1 else f"{gap.stop}" for gap in gaps[:20])
-    warning = f"freshspan: this span is incomplete: {restored.reason}"
-    return f"{warning} (numbers {places})" if places else warning
-
-
-def _as_text(value: Any) -> str:
-    """Jaeger's own model holds sequences and mappings as JSON."""
-    return value if isinstance(value, str) else encode(value).decode()
-
-
-# The API of the UI
-
-
-def _find_in_traces(reply: Json) -> Iterator[_Found]:
-    for trace in reply["data"] or ():
-        for span in trace["spans"]:
-            if _has_bookkeeping(span.get("tags")):
-                process = span.get("process") or trace["processes"][span["processID"]]
-                yield _Found(jaeger_json.decode_span(span, process), span, trace["spans"])
-
-
-def _write_in_trace(found: _Found, restored: Restored) -> None:
-    span = found.document
-    is_zipkin = any((tag["key"], tag["value"]) == ("internal.span.format", "zipkin") for tag in span["tags"])
-    span["tags"] = _updated(span["tags"], found.span.attributes, restored.span.attributes, _tag)
-    span |= _events(found, restored.span, "logs", partial(_log, is_zipkin))
-    if restored.missing:
-        span["warnings"] = [*(span.get("warnings") or ()), _warning(restored)]
-
-
-def _tag(key: str, value: Any) -> Json:
-    kind = _TAG_TYPES.get(type(value))
-    return {"key": key, "type": kind or "string", "value": value if kind else _as_text(value)}
-
-
-def _log(is_zipkin: bool, event: Event) -> Json:
-    if is_zipkin:
-        text = json.dumps({event.name: event.attributes}, sort_keys=True)
-        return {"timestamp": (event.timestamp + 500) // 1000, "fields": [_tag("event", text)]}
-    fields = [_tag("event", event.name), *(_tag(*pair) for pair in sorted(event.attributes.items()))]
-    return {"timestamp": event.timestamp // 1000, "fields": fields}
-
-
-# API v3
-
-
-def _find_in_v3(reply: Json) -> Iterator[_Found]:
-    for resource in reply["result"].get("resourceSpans", ()):
-        for scope in resource.get("scopeSpans", ()):
-            for span in scope.get("spans", ()):
-                if _has_bookkeeping(span.get("attributes")):
-                    alone = resource | {"scopeSpans": [scope | {"spans": [span]}]}
-                    [decoded] = jaeger_json.decode_v3({"result": {"resourceSpans": [alone]}})
-                    yield _Found(decoded, span, scope["spans"])
-
-
-def _write_in_v3(found: _Found, restored: Restored) -> None:
-    span, attributes = found.document, dict(restored.span.attributes)
-    texts = {pair["key"] for pair in span["attributes"] if "stringValue" in pair["value"]}
-    if restored.missing:
-        earlier: Json = next((pair["value"] for pair in span["attributes"] if pair["key"] == _WARNINGS), {})
-        warnings = (each.get("stringValue") for each in earlier.get("arrayValue", {}).get("values", ()))
-        attributes[_WARNINGS] = (*warnings, _warning(restored))
-
-    def pair(key: str, value: Any) -> Json:
-        return _attribute(key, _as_text(value) if key in texts and key != _WARNINGS else value)
-
-    span["attributes"] = _updated(span["attributes"], found.span.attributes, attributes, pair)
-    span |= _events(found, restored.span, "events", _event)
-
-
-def _attribute(key: str, value: Any) -> Json:
-    return {"key": key, "value": encode_value(value)}
-
-
-def _event(event: Event) -> Json:
-    attributes = [_attribute(*pair) for pair in event.attributes.items()]
-    return {"timeUnixNano": str(event.timestamp), "name": event.name, "attributes": attributes}
+    return Plan(_Reply(dialect, caller).restore, media_types=("json", "text/plain"), parses_whole_reply=False)
 
 
 ROUTES: tuple[Route, ...] = (
-    (("GET",), re.compile(r"/api/traces(/[^/]+)?$"), partial(_plan, _find_in_traces, _write_in_trace)),
-    (("GET",), re.compile(r"/api/v3/traces(/[^/]+)?$"), partial(_plan, _find_in_v3, _write_in_v3)),
+    (("GET",), re.compile(r"/api/traces(/[^/]+)?$"), partial(_plan, _Dialect(_open_traces, write_in_trace))),
+    (("GET",), re.compile(r"/api/v3/traces(/[^/]+)?$"), partial(_plan, _Dialect(_open_v3, write_in_v3))),
 )

@@ -1,33 +1,30 @@
-"""Decide for each request whether its reply may hold spans, and answer it."""
+"""Decide for each request whether its reply may hold spans, or whether it deletes some, and answer it."""
 
 import asyncio
-import gzip
 import logging
+import re
+import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
 
 from aiohttp import hdrs, web
-from multidict import CIMultiDict
 from yarl import URL
 
+from freshspan.proxy.memory import MemoryBudget
+from freshspan.proxy.metrics import Metrics
 from freshspan.proxy.reading import jaeger, phoenix
-from freshspan.proxy.reading.backend import NETWORK_ERRORS, Backend, continued, read_up_to, request_headers
-from freshspan.proxy.reading.cache import Cache
-from freshspan.proxy.reading.exchange import MAX_REPLY_BYTES, Caller, Declined, Plan, Planner, RewriteRefused
-from freshspan.proxy.reading.relay import relay_reply, relay_websocket
+from freshspan.proxy.reading.backend import NETWORK_ERRORS, may_have_arrived, may_have_worked
+from freshspan.proxy.reading.exchange import Caller, Planner
+from freshspan.proxy.reading.facilities import Facilities
+from freshspan.proxy.reading.inspection import Inspection
+from freshspan.proxy.reading.leaving import ClientWatch
+from freshspan.proxy.reading.relay import refusal, relay_reply, relay_websocket
+from freshspan.proxy.settings import Settings
 
-#: A longer request is passed on unread, and its reply is not restored.
-MAX_QUERY_BYTES = 4 * 2**20
-#: How many replies are restored at once. The threads keep the event loop free to take spans.
-_THREADS = 16
 _ROUTES = (*phoenix.ROUTES, *jaeger.ROUTES)
-#: Headers that describe the bytes of a body, and so are wrong once it has been decompressed or restored.
-_OF_THE_BYTES = (hdrs.CONTENT_LENGTH, hdrs.CONTENT_ENCODING)
-_DIGESTS = (hdrs.ETAG, hdrs.CONTENT_MD5, "Content-Digest", "Repr-Digest", hdrs.DIGEST)
+#: The end of a path that takes a POST to delete or move spans, such as Phoenix's `/v1/traces/transfer`.
+_DELETING_PATH = re.compile(r"/(delete|clear|purge|transfer)[\w-]*/?$", re.IGNORECASE)
 
 _log = logging.getLogger("freshspan")
-T = TypeVar("T")
 
 
 class Reader:
@@ -35,106 +32,104 @@ class Reader:
 
     Args:
         backend_url: The address of Phoenix's or Jaeger's UI, with its path prefix if it has one.
-        cache: For other limits than the default ones.
+        on_deletion: Called on the event loop when a request has deleted or moved spans, or may have,
+            before its client is answered.
+        clock: By which the cache ages.
     """
 
-    def __init__(self, backend_url: str, cache: Cache | None = None) -> None:
-        self._backend_url, self._cache = backend_url, cache or Cache()
+    def __init__(
+        self,
+        backend_url: str,
+        *,
+        memory: MemoryBudget | None = None,
+        metrics: Metrics | None = None,
+        on_deletion: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._backend_url = backend_url
+        self._memory = memory or MemoryBudget(Settings.max_memory_bytes)
+        self._metrics = metrics or Metrics()
+        self._on_deletion = on_deletion
+        self._clock = clock
 
     async def __aenter__(self) -> "Reader":
-        self._backend = Backend(self._backend_url)
-        self._threads = ThreadPoolExecutor(_THREADS, "freshspan-reading")
+        self._facilities = Facilities(self._backend_url, self._memory, self._metrics, self._clock)
+        self._backend = self._facilities.backend
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._backend.session.close()
-        # Not on the loop itself: a thread may be waiting for the loop to fail its request.
-        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        await self._facilities.close()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         """Answer a request whose body is unread and not decompressed."""
         backend = self._backend
         url = backend.url(backend.path_of(request), request.rel_url.raw_query_string)
         if backend.prefix and ".." in request.path.replace("\\", "/").split("/"):
-            return web.Response(status=400, text="freshspan: the path leads out of the backend's prefix\n")
+            return refusal(request, 400, "the path leads out of the backend's prefix")
         if _is_page(request) and not backend.has_prefix(request.rel_url.raw_path):
             # Both UIs find their page by the browser's own address.
             return web.Response(status=307, headers={hdrs.LOCATION: str(url.relative())})
         try:
             if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
                 return await relay_websocket(request, backend, url)
-            for methods, path, planner in _ROUTES:
-                if request.method in methods and (match := path.search(url.raw_path)):
-                    return await self._inspect(request, url, planner, url.raw_path[: match.start()])
-            return await self._pass_on(request, url, request.content if request.body_exists else None)
+            with ClientWatch(request) as watch:
+                return await self._route(request, url, watch)
         except NETWORK_ERRORS as error:
-            problem = f"no reply from {backend.origin} ({type(error).__name__})"
+            problem = backend.no_reply(error)
             _log.warning("%s", problem)
-            return web.Response(status=502, text=f"freshspan: {problem}\n")
+            return refusal(request, 502, problem)
 
-    async def _pass_on(self, request: web.Request, url: URL, body: Any) -> web.StreamResponse:
-        async with await self._backend.send(request.method, url, request_headers(request), body) as reply:
-            if request.method == hdrs.METH_DELETE and reply.ok:
-                self._cache.clear()
+    async def _route(self, request: web.Request, url: URL, watch: ClientWatch) -> web.StreamResponse:
+        if _deletes(request):
+            watch.stop()
+            return await self._pass_on(request, url)
+        for methods, path, planner in _ROUTES:
+            if request.method in methods and (match := path.search(url.raw_path)):
+                return await self._inspect(request, url, watch, planner, url.raw_path[: match.start()])
+        return await self._pass_on(request, url)
+
+    async def _pass_on(self, request: web.Request, url: URL) -> web.StreamResponse:
+        body = request.content if request.body_exists else None
+        try:
+            reply = await self._backend.send(
+                request.method, url, self._backend.request_headers(request), body
+            )
+        except NETWORK_ERRORS as error:
+            if _deletes(request) and may_have_arrived(error):
+                self._note_deletion()
+            raise
+        async with reply:
+            if _deletes(request) and may_have_worked(reply):
+                self._note_deletion()
             return await relay_reply(request, reply, self._backend.reply_headers(reply))
 
     async def _inspect(
-        self, request: web.Request, url: URL, planner: Planner, base: str
+        self, request: web.Request, url: URL, watch: ClientWatch, planner: Planner, base: str
     ) -> web.StreamResponse:
-        body = await read_up_to(request.content, MAX_QUERY_BYTES)
-        if len(body) > MAX_QUERY_BYTES:
-            return await self._pass_on(request, url, continued(body, request.content))
-        caller = Caller(self._backend, base, request_headers(request), self._cache)
-        try:
-            if plan := await self._guarded(planner, caller, url, body):
-                return await self._follow(request, url, body, plan)
-        except Declined as declined:
-            return web.json_response(declined.args[0])
-        except RewriteRefused:
-            pass
-        return await self._pass_on(request, url, body or None)
+        with self._facilities.new_allowance() as allowance, self._metrics.read_seconds.time():
+            caller = Caller(self._facilities, base, self._backend.request_headers(request), allowance)
+            inspection = Inspection(self._backend, caller, request, url, watch, self._note_deletion)
+            try:
+                return await inspection.answer(planner)
+            except asyncio.CancelledError:
+                caller.tally.outcome = "abandoned"
+                raise
+            except Exception:
+                caller.tally.outcome = "failed"
+                raise
+            finally:
+                self._metrics.reads.labels(caller.tally.outcome).inc()
 
-    async def _follow(self, request: web.Request, url: URL, body: bytes, plan: Plan) -> web.StreamResponse:
-        headers = request_headers(request)
-        headers.popall(hdrs.CONTENT_LENGTH, None)
-        # Compressing a reply costs Phoenix several times as much as making it.
-        headers[hdrs.ACCEPT_ENCODING] = "identity"
-        sent = plan.url or url, headers, plan.body or body or None
-        async with await self._backend.send(request.method, *sent, decompress=True) as reply:
-            if reply.status in (400, 422) and (plan.url or plan.body):
-                raise RewriteRefused
-            headers = self._backend.reply_headers(reply)
-            for name in _OF_THE_BYTES:
-                headers.popall(name, None)
-            if reply.status != 200 or not reply.content_type.endswith(plan.media_types):
-                return await relay_reply(request, reply, headers)
-            stored = await read_up_to(reply.content, MAX_REPLY_BYTES)
-            if len(stored) > MAX_REPLY_BYTES:
-                _log.warning("a reply of over %d MiB was not restored", MAX_REPLY_BYTES >> 20)
-                return await relay_reply(request, reply, headers, stored)
-        if restored := await self._guarded(plan.restore, stored):
-            for digest in _DIGESTS:
-                headers.popall(digest, None)
-        return await self._respond(request, headers, restored or stored)
-
-    async def _respond(self, request: web.Request, headers: CIMultiDict[str], body: bytes) -> web.Response:
-        is_remote = request.remote not in ("127.0.0.1", "::1") or hdrs.X_FORWARDED_FOR in request.headers
-        if is_remote and "gzip" in request.headers.get(hdrs.ACCEPT_ENCODING, "").replace(",", " ").split():
-            body = await asyncio.to_thread(gzip.compress, body, 1)
-            headers.extend({hdrs.CONTENT_ENCODING: "gzip", hdrs.VARY: hdrs.ACCEPT_ENCODING})
-        return web.Response(body=body, headers=headers)
-
-    async def _guarded(self, work: Callable[..., T], *arguments: Any) -> T | None:
-        """Do the work in a thread. If it fails the answer is None, and things go on as they came."""
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
-        except (Declined, RewriteRefused):
-            raise
-        except Exception as error:
-            # The error's own text could quote a message.
-            _log.warning("a reply was not restored (%s)", type(error).__name__)
-            return None
+    def _note_deletion(self) -> None:
+        self._facilities.cache.clear()
+        self._on_deletion()
 
 
 def _is_page(request: web.Request) -> bool:
     return request.method == hdrs.METH_GET and "text/html" in request.headers.get(hdrs.ACCEPT, "")
+
+
+def _deletes(request: web.Request) -> bool:
+    if request.method == hdrs.METH_POST:
+        return bool(_DELETING_PATH.search(request.path))
+    return request.method == hdrs.METH_DELETE

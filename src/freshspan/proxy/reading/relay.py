@@ -1,6 +1,7 @@
 """Pass replies and WebSockets from the backend to the caller, as they arrive."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import aiohttp
@@ -8,40 +9,56 @@ from aiohttp import WSCloseCode, WSMsgType, hdrs, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from freshspan.proxy.reading.backend import (
-    NETWORK_ERRORS,
-    Backend,
-    UpgradeDeclined,
-    continued,
-    request_headers,
-)
+from freshspan.proxy.reading.backend import NETWORK_ERRORS, Backend, UpgradeDeclined
 
 MAX_WEBSOCKET_MESSAGE_BYTES = 64 * 2**20
+#: A client that takes nothing for this long is dropped, since its reply holds memory.
+STALLED_SECONDS = 60.0
+_WRITE_BYTES = 256 * 1024
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 #: These tell that a connection ended without a code, and may not be sent as one.
 _NO_CODES = (None, 0, 1005, WSCloseCode.ABNORMAL_CLOSURE)
 
 
+def refusal(request: web.Request, status: int, problem: str) -> web.Response:
+    """The proxy's own answer, in place of the backend's."""
+    response = web.Response(status=status, text=f"freshspan: {problem}\n")
+    if status == 503:
+        response.headers[hdrs.RETRY_AFTER] = "5"
+    return response
+
+
 async def relay_reply(
-    request: web.Request, reply: aiohttp.ClientResponse, headers: CIMultiDict[str], start: bytes = b""
+    request: web.Request, reply: aiohttp.ClientResponse, headers: CIMultiDict[str]
 ) -> web.StreamResponse:
-    """`start` is what has already been read of the reply's body."""
     response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)
+    return await send_chunks(request, response, reply.content.iter_any())
+
+
+async def send_chunks(
+    request: web.Request, response: web.StreamResponse, chunks: AsyncIterator[bytes]
+) -> web.StreamResponse:
+    """The next chunk is asked for only when the client has taken this one."""
+    is_complete = False
     try:
-        await response.prepare(request)
-        async for chunk in continued(start, reply.content):
-            await response.write(chunk)
-        await response.write_eof()
-    except (*NETWORK_ERRORS, ConnectionError):
+        with suppress(*NETWORK_ERRORS, ConnectionError):
+            await response.prepare(request)
+            async for chunk in chunks:
+                for start in range(0, len(chunk), _WRITE_BYTES):
+                    writing = response.write(chunk[start : start + _WRITE_BYTES])
+                    await asyncio.wait_for(writing, STALLED_SECONDS)
+            await asyncio.wait_for(response.write_eof(), STALLED_SECONDS)
+            is_complete = True
+    finally:
         # A reply that broke off must not look complete.
-        if request.transport:
-            request.transport.close()
+        if not is_complete and request.transport:
+            request.transport.abort()
     return response
 
 
 async def relay_websocket(request: web.Request, backend: Backend, url: URL) -> web.StreamResponse:
-    headers = request_headers(request)
+    headers = backend.request_headers(request)
     offered = ",".join(headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
     for name in {name.lower() for name in headers if name.lower().startswith("sec-websocket-")}:
         del headers[name]

@@ -3,11 +3,12 @@
 import base64
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from freshspan.layout.attributes import LAYOUT, UNORDERED
 from freshspan.layout.lists import in_event, structured
 from freshspan.otlp import json_spans
 from freshspan.otlp.json_messages import FormatError, read_text
@@ -131,12 +132,25 @@ def _as_sent(span: Span) -> Span:
     layout, events = shapes.sent_layout(attributes), list(span.events)
     not_text = set(filter(_NOT_TEXT.fullmatch, attributes)).difference(t.attribute for t in layout.texts)
     shapes.parse_again(attributes, not_text | shapes.structured_attributes(layout.lists))
-    if all(a.name <= b.name for a, b in pairwise(events)) and len({event.name for event in events}) > 1:
-        # Unless it is asked for raw traces, Jaeger 2 sorts events by name, in its store in memory for good.
+    # Unless it is asked for raw traces, Jaeger 2 sorts events by name, in its store in memory for good.
+    # Restoring undoes that if the layout has their order. Otherwise only their times can tell it.
+    if not layout.event_order and _may_be_sorted_by_name(events):
         events.sort(key=lambda event: event.timestamp)
+        # It sorts the attributes too, which freshspan never sends in that order.
+        if _has_tie(events) and LAYOUT in attributes and list(attributes) == sorted(attributes):
+            attributes[UNORDERED] = True
     in_events = [entry for entry in layout.lists if entry.codec == in_event.PREFIX + structured.CODEC]
     for at, event in enumerate(events):
         if names := [entry.attribute for entry in in_events if entry.path == (event.name,)]:
             shapes.parse_again(values := dict(event.attributes), names)
             events[at] = Event(event.name, values, event.timestamp, event.dropped_attributes)
     return span.with_content(shapes.in_order(attributes), events)
+
+
+def _may_be_sorted_by_name(events: Sequence[Event]) -> bool:
+    names = [event.name for event in events]
+    return len(set(names)) > 1 and names == sorted(names)
+
+
+def _has_tie(events: Sequence[Event]) -> bool:
+    return any(a.timestamp == b.timestamp and a.name != b.name for a, b in pairwise(events))

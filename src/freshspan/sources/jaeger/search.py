@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from statistics import median_low
@@ -12,7 +12,7 @@ from freshspan.sources.errors import SourceError, decoding
 from freshspan.sources.fields import EPOCH
 from freshspan.sources.http import Refused
 from freshspan.sources.jaeger import jaeger_json
-from freshspan.sources.selection import Group
+from freshspan.sources.selection import Group, Ids, ids_of
 from freshspan.spans import Span
 
 DEFAULT_LOOKBACK_DAYS = 7.0
@@ -43,12 +43,20 @@ class JsonApi(Protocol):
 
 
 class JaegerSearch:
-    """Through the API of Jaeger's UI or, where that has no search, through API v3."""
+    """Through the API of Jaeger's UI or, where that has no search, through API v3.
+
+    Args:
+        pause: Called for each span that is decoded, so that other work can go on meanwhile.
+    """
 
     def __init__(
-        self, api: JsonApi, service: str | None = None, lookback_days: float = DEFAULT_LOOKBACK_DAYS
+        self,
+        api: JsonApi,
+        lookback_days: float = DEFAULT_LOOKBACK_DAYS,
+        pause: Callable[[], None] = lambda: None,
     ) -> None:
-        self._api, self._service = api, service
+        self._api = api
+        self._pause = pause
         # A live conversation is forgotten within a day, but one in `freshspan bound` may not be.
         self._reach = max(int(lookback_days * DAY), 2 * DAY)
 
@@ -57,20 +65,30 @@ class JaegerSearch:
             return self._spans(f"/api/v3/traces/{trace_id:032x}", {"rawTraces": "true"})
         return self._spans(f"/api/traces/{trace_id:032x}", {"raw": "true"})
 
+    def spans_with_ids(self, ids: Collection[Ids]) -> Iterator[Span]:
+        for trace_id in sorted({trace_id for trace_id, _ in ids}):
+            yield from (span for span in self.trace(trace_id) if ids_of(span) in ids)
+
+    @cached_property
     def services(self) -> list[str]:
-        if self._service:
-            return [self._service]
         with decoding(f"a reply of {self._api.name}"):
             reply = self._api.get("/api/v3/services" if self._is_v3 else "/api/services")
             return sorted(reply.get("services" if self._is_v3 else "data") or ())
 
-    def spans_of_group(self, group: Group, example: Span) -> Iterator[Span]:
-        """The traces of the group that `example` is in, before it and after."""
-        start, service = example.start_time // 1000, example.origin.resource.get("service.name")
+    def other_services(self, example: Span) -> list[str]:
+        """Where else its sources may be: a Collector can file a conversation's spans under several names."""
+        try:
+            return [service for service in self.services if service != service_of(example)]
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return []
+
+    def spans_of_group(self, group: Group, example: Span, service: str) -> Iterator[Span]:
+        """The traces in which this service has spans of the group, before `example` and after."""
+        start = example.start_time // 1000
         window = max(start - self._reach, 1), start + self._reach
-        for spans in self.with_tag(
-            [str(service)] if service else self.services(), group[:1], group[1], window
-        ):
+        for spans in self.with_tag([service] if service else self.services, group[:1], group[1], window):
             yield from spans
 
     def with_tag(
@@ -139,9 +157,13 @@ class JaegerSearch:
             if reply.get("errors") or reply.get("error"):
                 raise SourceError(f"{self._api.name} reports errors, so its reply may lack spans")
             if self._is_v3:
-                spans = list(jaeger_json.decode_v3(reply))
+                decoded = jaeger_json.decode_v3(reply)
             else:
-                spans = [span for trace in reply["data"] or () for span in jaeger_json.decode_trace(trace)]
+                decoded = (span for trace in reply["data"] or () for span in jaeger_json.decode_trace(trace))
+            spans = []
+            for span in decoded:
+                self._pause()
+                spans.append(span)
         return sorted(spans, key=lambda span: span.start_time)
 
     @cached_property
@@ -162,13 +184,17 @@ class JaegerSearch:
         raise SourceError(f"found no API of {self._api.name} (HTTP 404); give the address of its UI")
 
 
+def service_of(span: Span) -> str:
+    return str(span.origin.resource.get("service.name", ""))
+
+
 def _starts(spans: Sequence[Span], service: str, tag: Tag | None, window: Window) -> list[int]:
     """Of the spans that match the search, and not only belong to a trace that does."""
     return [
         start
         for span in spans
         if window[0] <= (start := span.start_time // 1000) <= window[1]
-        and span.origin.resource.get("service.name") == service
+        and service_of(span) == service
         and (tag is None or _has_tag(span, tag))
     ]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from freshspan.conventions.kinds import SESSION_KEYS
 from freshspan.sources.http import Api, parse_headers, variable
-from freshspan.sources.jaeger.search import DAY, DEFAULT_LOOKBACK_DAYS, JaegerSearch, Window
+from freshspan.sources.jaeger.search import DAY, DEFAULT_LOOKBACK_DAYS, JaegerSearch, Window, service_of
 from freshspan.sources.selection import Group, Selection
 from freshspan.sources.server import DEFAULT_TIMEOUT, Server
 from freshspan.spans import Span
@@ -37,7 +37,9 @@ class Jaeger(Server):
         all_headers = parse_headers(variable(HEADERS_VARIABLE)) | dict(headers or {})
         advice = f"set {HEADERS_VARIABLE}, for example to 'authorization=Bearer%20KEY'"
         api = Api("Jaeger", url, all_headers, timeout, advice)
-        self._search, self._lookback_days = JaegerSearch(api, service, lookback_days), lookback_days
+        self._search = JaegerSearch(api, lookback_days)
+        self._service = service
+        self._lookback_days = lookback_days
         self.name = api.name
 
     def describe(self, selection: Selection) -> str:
@@ -46,7 +48,7 @@ class Jaeger(Server):
         return f"{self.name} (searching the last {self._lookback_days:g} days)"
 
     def spans_of_group(self, group: Group, example: Span) -> Iterator[Span]:
-        return self._search.spans_of_group(group, example)
+        return self._search.spans_of_group(group, example, service_of(example))
 
     def search(self, selection: Selection) -> Iterator[Span]:
         if selection.trace_ids:
@@ -66,7 +68,8 @@ class Jaeger(Server):
                 return
 
     def _replies(self, selection: Selection) -> Iterator[list[Span]]:
-        window, services = self._window(selection), self._search.services()
+        window = self._window(selection)
+        services = [self._service] if self._service else self._search.services
         if window[0] >= window[1]:
             return
         for session in sorted(selection.sessions):
