@@ -3,6 +3,7 @@
 import click
 
 from freshspan.cli.arguments import reads_spans
+from freshspan.cli.in_place import WithInPlace, bound_in_place
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, open_output
 from freshspan.cli.progress import progress
@@ -15,7 +16,7 @@ from freshspan.report.replay import collected_warnings
 from freshspan.report.spool import open_spool
 
 
-@click.command()
+@click.command(cls=WithInPlace, in_place=bound_in_place)
 @click.option(
     "-o",
     "--output",
@@ -31,6 +32,8 @@ def bound(inputs: Inputs, output: str, options: Options) -> None:
 
     The spans may be in any order and in several files. They come out in the order given, and
     `freshspan restore` turns them back into the input.
+
+    For the spans in Phoenix's database, see `freshspan bound --in-place URL --help`.
     """
     with open_output(output, inputs.paths) as stream, open_spool() as spool:
         bounding = Bounding(spool, inputs)
@@ -38,7 +41,7 @@ def bound(inputs: Inputs, output: str, options: Options) -> None:
             bounding.run(options, on_progress)
         with progress("Writing"):
             write_lines(bounding, stream)
-    if options.window == "lossy" and bounding.bounded:
+    if not options.policy.is_restorable and bounding.bounded:
         warnings.append("the lossy window drops messages for good; keep the input if you may need them")
     for warning in warnings:
         echo(f"Warning: {warning}", err=True)

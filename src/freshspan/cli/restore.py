@@ -10,6 +10,7 @@ from freshspan.cli import datasets
 from freshspan.cli.arguments import reads_spans
 from freshspan.cli.cataloguing import add_surroundings, open_catalog
 from freshspan.cli.copies import Copier
+from freshspan.cli.in_place import WithInPlace, restore_in_place
 from freshspan.cli.incomplete import Incomplete
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import echo, name_of, open_output, safe
@@ -29,7 +30,11 @@ from freshspan.spans import Span
 _LISTED = 10
 
 
-@click.command(short_help="Write spans out whole again, as OTLP, messages or ATIF.")
+@click.command(
+    cls=WithInPlace,
+    in_place=restore_in_place,
+    short_help="Write spans out whole again, as OTLP, messages or ATIF.",
+)
 @click.option("-o", "--output", metavar="OUT", help="The file to write; - for standard output.")
 @click.option(
     "--format",
@@ -64,6 +69,8 @@ def restore(
 
     If a prompt cannot be completed, what there is of it is written and flagged, the missing calls are
     named on stderr, and the exit status is 1.
+
+    For the spans in Phoenix's database, see `freshspan restore --in-place URL --help`.
     """
     if not output and not send:
         raise click.UsageError("give -o OUT (- for standard output), --send URL, or both")

@@ -48,6 +48,10 @@ class Replay:
                 lineage = self._lineage(span)
                 yield Played(number, span, lineage, [_export(each, span, lineage) for each in self.engines])
 
+    def order(self, numbers: Container[int]) -> list[int]:
+        """These numbers, in the order in which `play` loads their spans."""
+        return [number for _, number, is_end in self._spool.moments() if is_end and number in numbers]
+
     def _lineage(self, span: Span) -> Lineage:
         return (self._family(span.trace_id) if span.parent_id else Family()).lineage(span)
 

@@ -1,23 +1,20 @@
 """Stored spans in temporary files, so that any number of them can be visited in any order."""
 
-import pickle
 import sqlite3
-import tempfile
-from array import array
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
-from typing import IO, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from freshspan.engine.owners.places import is_mark
+from freshspan.report.shelf import Shelf, open_shelf
 from freshspan.sources.errors import no_room
 from freshspan.spans import Span
 
 # Ids are text, because SQLite's integers are too short. `namesake` tells apart spans with the same key.
 _SCHEMA = """
-PRAGMA journal_mode = OFF;
 CREATE TABLE spans (
     trace TEXT, id TEXT, began INT, namesake INT, number INT, parent TEXT, ended INT, has_marks INT,
     PRIMARY KEY (trace, id, began, namesake)
@@ -34,33 +31,42 @@ _LATEST_TIME = 2**63 - 1
 
 
 @contextmanager
-def open_spool() -> Iterator["Spool"]:
-    """Neither file has a name, so no prompt is left behind, however the process ends."""
-    with tempfile.TemporaryFile(buffering=0) as file, closing(sqlite3.connect("")) as index:
+def open_index() -> Iterator[sqlite3.Connection]:
+    """An empty SQLite database in a temporary file that has no name."""
+    with closing(sqlite3.connect("")) as index:
         try:
-            yield Spool(file, index)
+            index.execute("PRAGMA journal_mode = OFF")
+            yield index
         except sqlite3.OperationalError as error:
             raise no_room(error) from None
+
+
+@contextmanager
+def open_spool() -> Iterator["Spool"]:
+    with open_shelf() as shelf, open_index() as index:
+        yield Spool(shelf, index)
 
 
 class Spool:
     """A span that arrives again is held once."""
 
-    def __init__(self, file: IO[bytes], index: sqlite3.Connection) -> None:
-        self._file, self._index = file, index
-        index.executescript(_SCHEMA)
-        #: Where each record of the file begins, by its number, and where the last one ends.
-        self._offsets = array("q", [0])
-        self.distinct, self.has_marks = 0, False
+    def __init__(self, shelf: Shelf, index: sqlite3.Connection) -> None:
+        self._shelf, self._index = shelf, index
+        index.execute(_SCHEMA)
+        self.distinct = 0
+        self.has_marks = False
         # Spans that shared an origin must share it again, and it is worth writing only once.
-        self._write_origin, self._read_origin = lru_cache(1024)(self._write), lru_cache(1024)(self._read)
+        self._write_origin = lru_cache(1024)(shelf.put)
+        self._read_origin = lru_cache(1024)(shelf.get)
 
     def add(self, span: Span) -> int:
         """Returns the number by which `span` gives it back."""
-        number, has_marks = self.keep(span), any(is_mark(event.name) for event in span.events)
+        number = self.keep(span)
+        has_marks = any(is_mark(event.name) for event in span.events)
         key = f"{span.trace_id:x}", f"{span.span_id:x}", min(span.start_time, _LATEST_TIME)
         rest = number, f"{span.parent_id:x}", min(span.end_time, _LATEST_TIME), has_marks
-        if not self._index.execute(_INSERT, (*key, -1, *rest)).rowcount:
+        is_first_with_key = self._index.execute(_INSERT, (*key, -1, *rest)).rowcount == 1
+        if not is_first_with_key:
             for (earlier,) in self._index.execute(_NAMESAKES, key).fetchall():
                 if _are_equal(span, self.span(earlier)):
                     return int(earlier)
@@ -72,10 +78,10 @@ class Spool:
     def keep(self, span: Span) -> int:
         """Like `add`, for a span that is only to be given back."""
         origin_number: Any = self._write_origin(span.origin)
-        return self._write(replace(span, origin=origin_number))
+        return self._shelf.put(replace(span, origin=origin_number))
 
     def span(self, number: int) -> Span:
-        span: Span = self._read(number)
+        span: Span = self._shelf.get(number)
         span.origin = self._read_origin(span.origin)
         return span
 
@@ -86,20 +92,6 @@ class Spool:
     def moments(self) -> Iterator[tuple[int, int, bool]]:
         """Time, number and whether it is an end: for each span's end, and the start of each with marks."""
         return self._index.execute(_MOMENTS)
-
-    def _write(self, value: object) -> int:
-        rest = memoryview(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
-        self._offsets.append(self._file.seek(self._offsets[-1]) + len(rest))
-        try:
-            while rest:
-                rest = rest[self._file.write(rest) :]
-        except OSError as error:
-            raise no_room(error.strerror) from None
-        return len(self._offsets) - 2
-
-    def _read(self, number: int) -> Any:
-        start = self._file.seek(self._offsets[number])
-        return pickle.loads(self._file.read(self._offsets[number + 1] - start))
 
 
 def _are_equal(one: Span, other: Span) -> bool:
