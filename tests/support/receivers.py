@@ -27,7 +27,7 @@ class Receiver:
 
 
 @contextmanager
-def http_receiver():
+def http_receiver(path="/v1/traces"):
     receiver = Receiver()
 
     class Handler(BaseHTTPRequestHandler):
@@ -35,7 +35,7 @@ def http_receiver():
             body = self.rfile.read(int(self.headers["Content-Length"]))
             if self.headers["Content-Encoding"] == "gzip":
                 body = gzip.decompress(body)
-            if self.path == "/v1/traces":
+            if self.path == path:
                 receiver.requests.append(messages.ExportTraceServiceRequest.FromString(body))
             self.send_response(200)
             self.send_header("Content-Length", "0")
@@ -45,7 +45,7 @@ def http_receiver():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        receiver.endpoint = f"http://127.0.0.1:{server.server_port}/v1/traces"
+        receiver.endpoint = f"http://127.0.0.1:{server.server_port}{path}"
         with in_a_thread(server):
             yield receiver
 
