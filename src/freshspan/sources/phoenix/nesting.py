@@ -14,22 +14,21 @@ from freshspan.layout.attributes import METADATA_HINT
 from freshspan.sources import shapes
 
 _METADATA = SpanAttributes.METADATA
-_FLAT_HINT = f"{_METADATA}.{METADATA_HINT}"
 
 
 def renested(
     nested: Mapping[str, Any], before: Mapping[str, Any], after: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A span's `nested` attributes, whose flat form is `before`, changed to have the flat form `after`."""
-    if _FLAT_HINT in before and _FLAT_HINT not in after:
+    if hint.FLAT_KEY in before and hint.FLAT_KEY not in after:
         nested = _without_hint(nested, shapes.sent_layout(before).hint)
-        before = {key: value for key, value in before.items() if key != _FLAT_HINT}
+        before = {key: value for key, value in before.items() if key != hint.FLAT_KEY}
     return dict(patched(nested, before, after))
 
 
 def _without_hint(nested: Mapping[str, Any], how: int) -> dict[str, Any]:
     """What Phoenix would have stored, had the span's metadata not gained our hint."""
-    attributes = {name: value for name, value in nested.items() if name != _FLAT_HINT}
+    attributes = {name: value for name, value in nested.items() if name != hint.FLAT_KEY}
     if not isinstance(attributes.get(_METADATA), Mapping):
         return attributes
     metadata = {name: value for name, value in attributes.pop(_METADATA).items() if name != METADATA_HINT}

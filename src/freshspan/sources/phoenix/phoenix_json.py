@@ -8,7 +8,7 @@ from typing import Any
 from openinference.semconv.trace import DocumentAttributes, SpanAttributes
 
 from freshspan.conventions.flattening import nest
-from freshspan.layout import Layout, ListLayout
+from freshspan.layout import Layout, ListLayout, hint
 from freshspan.layout.attributes import METADATA_HINT
 from freshspan.layout.lists import flat, in_event
 from freshspan.layout.pieces.shapes import has_holes
@@ -107,10 +107,13 @@ def as_sent(stored: Mapping[str, Any]) -> dict[str, Any]:
             attributes[name] = fields.frozen(nest(members))
 
     parsed = {match[1] for match in map(_INSIDE_PARSED.match, attributes) if match}
+    if layout.hint in (hint.CREATED, hint.FLAT):
+        # The application sent no `metadata`, so any other members were attributes of their own.
+        parsed.discard(SpanAttributes.METADATA)
     for name in sorted(parsed.difference(attributes)):
         members = shapes.take_under(attributes, name)
-        hint = {METADATA_HINT: members[METADATA_HINT]} if METADATA_HINT in members else {}
-        attributes[name] = json.dumps(nest(hint | members), ensure_ascii=False)
+        first = {METADATA_HINT: members[METADATA_HINT]} if METADATA_HINT in members else {}
+        attributes[name] = json.dumps(nest(first | members), ensure_ascii=False)
     return attributes
 
 
