@@ -50,7 +50,10 @@ class Inputs:
         self._selection = replace(self._selection, span_ids=span_ids)
 
     def is_selected(self, span: Span) -> bool:
-        return not self._selection or key_of(span) in self._pick().keys
+        return key_of(span) in self._pick().keys if self._selection else self._is_own(span)
+
+    def _is_own(self, span: Span) -> bool:
+        return not self._server or self._server.is_own(span)
 
     def __iter__(self) -> Iterator[Span]:
         return filter(self._pick().needs, self._read()) if self._selection else self._read()
@@ -73,7 +76,7 @@ class Inputs:
 
     def _pick(self) -> Picked:
         if self._picked is None:
-            self._picked = self._selection.pick(self._read(), self.name)
+            self._picked = self._selection.pick(self._read(), self.name, self._is_own)
         return self._picked
 
     def _read(self) -> Iterator[Span]:

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -12,7 +12,7 @@ import msgspec
 
 from freshspan.otlp.json_messages import parse_id
 from freshspan.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES
-from freshspan.restoring import group_of
+from freshspan.restoring import group_of, holders_of
 from freshspan.sources import fields
 from freshspan.sources.errors import SourceError
 from freshspan.spans import Span
@@ -91,24 +91,28 @@ class Selection:
             and (self.until is None or span.start_time < self.until)
         )
 
-    def pick(self, spans: Iterable[Span], where: str) -> "Picked":
+    def pick(
+        self, spans: Iterable[Span], where: str, may_match: Callable[[Span], bool] = lambda span: True
+    ) -> "Picked":
         picker = Picker(self)
         for span in spans:
-            picker.add(span)
+            picker.add(span, may_match(span))
         return picker.result(where)
 
 
 @dataclass
 class Picked:
-    """The spans that a selection matched, their groups, and the ancestors that name their agent."""
+    """The spans that a selection matched, their groups and holders, and the ancestors that name agents."""
 
     keys: set[SpanKey] = field(default_factory=set)
     groups: set[Group] = field(default_factory=set)
+    holders: set[Ids] = field(default_factory=set)
     ancestors: set[SpanKey] = field(default_factory=set)
 
     def needs(self, span: Span) -> bool:
         key = key_of(span)
-        return key in self.keys or key in self.ancestors or group_of(span) in self.groups
+        is_source = group_of(span) in self.groups or ids_of(span) in self.holders
+        return is_source or key in self.keys or key in self.ancestors
 
 
 class Picker:
@@ -117,11 +121,14 @@ class Picker:
     def __init__(self, selection: Selection) -> None:
         self._selection, self._family = selection, Family()
         self._candidates: list[tuple[Relative, Group | None]] = []
+        self._holders: dict[Group | None, set[Ids]] = {}
 
-    def add(self, span: Span) -> None:
+    def add(self, span: Span, may_match: bool = True) -> None:
+        if holders := holders_of(span):
+            self._holders.setdefault(group_of(span), set()).update(holders)
         if not self._selection.trace_ids or span.trace_id in self._selection.trace_ids:
             relative = self._family.add(span)
-            if self._selection.admits(span):
+            if may_match and self._selection.admits(span):
                 self._candidates.append((relative, group_of(span)))
 
     def result(self, where: str) -> Picked:
@@ -141,6 +148,8 @@ class Picker:
                 if key in picked.ancestors:
                     break
                 picked.ancestors.add(key)
+        for group in picked.groups:
+            picked.holders.update(self._holders.get(group, ()))
         absent = [
             *(f"span {each:016x}" for each in selection.span_ids.difference(key[1] for key in picked.keys)),
             *(f"trace {each:032x}" for each in selection.trace_ids.difference(key[0] for key in picked.keys)),

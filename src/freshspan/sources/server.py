@@ -1,17 +1,18 @@
 """What every backend does: find the selected spans, then the others that it takes to restore them.
 
-To add a backend, subclass `Server` in a module of its own, with `search` and `spans_of_group`, and give it
-an option in `cli/arguments.py`. `http.Api` makes the requests, and `fields.span` builds the spans.
+To add a backend, subclass `Server` in a module of its own, with its abstract methods, and give it an
+option in `cli/arguments.py`. `http.Api` makes the requests, and `fields.span` builds the spans.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from freshspan.restoring import Archive, group_of
+from freshspan.restoring import Archive
+from freshspan.sources.lacking import LackingSources
 from freshspan.sources.sdk_spans import readable
-from freshspan.sources.selection import Group, Moment, Picker, Selection, distinct
+from freshspan.sources.selection import Group, Ids, Moment, Picker, Selection, distinct
 from freshspan.spans import Span
 from freshspan.spans.ancestry import key_of
 
@@ -30,7 +31,19 @@ class Server(ABC):
 
     @abstractmethod
     def spans_of_group(self, group: Group, example: Span) -> Iterable[Span]:
-        """At least the spans that have this attribute. `example` has the resource and start of one."""
+        """At least the spans with this attribute in the project or service of `example`, which is one."""
+
+    @abstractmethod
+    def spans_elsewhere(self, group: Group, example: Span) -> Iterable[Span]:
+        """At least those in the other projects or services."""
+
+    @abstractmethod
+    def spans_with_ids(self, ids: Collection[Ids]) -> Iterable[Span]:
+        """At least those of these spans that the server has, in any project or service."""
+
+    def is_own(self, span: Span) -> bool:
+        """False for a span that was fetched from another project, only because others rely on it."""
+        return True
 
     def describe(self, selection: Selection) -> str:
         """Where `search` looks, for messages."""
@@ -64,28 +77,32 @@ class Server(ABC):
         """
         selection = Selection.of(span, trace, session, since, until)
         stored = list(self.stored(selection))
-        keys = selection.pick(stored, self.describe(selection)).keys
+        keys = selection.pick(stored, self.describe(selection), self.is_own).keys
         wanted = sorted((each for each in stored if key_of(each) in keys), key=lambda each: each.start_time)
         return list(map(readable, Archive(stored).restore_spans(wanted, partial=partial)))
 
     def stored(self, selection: Selection) -> Iterator[Span]:
         """At least the selected spans and those that it takes to restore them, still bounded, each once."""
-        if not selection and self.finds_everything:
-            return distinct(self.search(selection))
-        return distinct(self._with_groups(selection))
+        return distinct(self._with_sources(selection))
 
-    def _with_groups(self, selection: Selection) -> Iterator[Span]:
-        """A week can have thousands of groups, so only those with an incomplete span are searched for."""
-        picker, archive, doubtful = Picker(selection), Archive(), []
+    def sources_of(self, spans: Iterable[Span]) -> Iterator[Span]:
+        """The other spans that it takes to restore these, each once."""
+        return distinct(self._sources_of(spans))
+
+    def _sources_of(self, spans: Iterable[Span]) -> Iterator[Span]:
+        lacking = LackingSources(self)
+        for span in spans:
+            yield from lacking.add(span, lambda span: True)
+        yield from lacking.finish(lambda span: True)
+
+    def _with_sources(self, selection: Selection) -> Iterator[Span]:
+        picker = Picker(selection)
+        lacking = LackingSources(self, sees_everything=self.finds_everything and not selection)
         for span in distinct(self.search(selection)):
             yield span
-            picker.add(span)
-            if group := group_of(span):
-                archive.add(span)
-                if selection.admits(span) and archive.restore(span).missing:
-                    doubtful.append((span, group))
-        selected, searched = picker.result(self.describe(selection)).keys, set()
-        for span, group in doubtful:
-            if key_of(span) in selected and group not in searched and archive.restore(span).missing:
-                searched.add(group)
-                yield from (other for other in self.spans_of_group(group, span) if group_of(other) == group)
+            if selection:
+                picker.add(span)
+            # Whether it is in a selected session may be known only when its ancestors have come.
+            yield from lacking.add(span, selection.admits)
+        selected = picker.result(self.describe(selection)).keys
+        yield from lacking.finish(lambda span: not selection or key_of(span) in selected)

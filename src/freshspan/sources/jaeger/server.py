@@ -1,12 +1,12 @@
 """Fetch spans from Jaeger."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from freshspan.conventions.kinds import SESSION_KEYS
 from freshspan.sources.http import Api, parse_headers, variable
 from freshspan.sources.jaeger.search import DAY, DEFAULT_LOOKBACK_DAYS, JaegerSearch, Window, service_of
-from freshspan.sources.selection import Group, Selection
+from freshspan.sources.selection import Group, Ids, Selection
 from freshspan.sources.server import DEFAULT_TIMEOUT, Server
 from freshspan.spans import Span
 
@@ -18,9 +18,9 @@ class Jaeger(Server):
 
     Args:
         url: The address of its UI, such as "http://localhost:16686".
-        service: The one service to search. By default, all.
+        service: The one service whose traces to select. By default, all.
         lookback_days: How far back to search for a session, a span id, or everything, unless `since` says.
-            A trace id needs no search.
+            A trace id needs no search, but Elasticsearch and OpenSearch may find it only for 72 hours.
         headers: For a proxy in front of Jaeger, besides those in `FRESHSPAN_JAEGER_HEADERS`.
         timeout: How many seconds to wait for each reply.
     """
@@ -49,6 +49,13 @@ class Jaeger(Server):
 
     def spans_of_group(self, group: Group, example: Span) -> Iterator[Span]:
         return self._search.spans_of_group(group, example, service_of(example))
+
+    def spans_elsewhere(self, group: Group, example: Span) -> Iterator[Span]:
+        for service in self._search.other_services(example):
+            yield from self._search.spans_of_group(group, example, service)
+
+    def spans_with_ids(self, ids: Collection[Ids]) -> Iterator[Span]:
+        return self._search.spans_with_ids(ids)
 
     def search(self, selection: Selection) -> Iterator[Span]:
         if selection.trace_ids:

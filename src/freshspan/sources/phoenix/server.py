@@ -1,11 +1,13 @@
 """Fetch spans from Phoenix's REST API."""
 
+import copy
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -16,7 +18,7 @@ from freshspan.sources import fields
 from freshspan.sources.errors import SourceError, decoding
 from freshspan.sources.http import Api, Refused, parse_headers, variable
 from freshspan.sources.phoenix import phoenix_json
-from freshspan.sources.selection import Group, Ids, Selection
+from freshspan.sources.selection import Group, Ids, Selection, ids_of
 from freshspan.sources.server import DEFAULT_TIMEOUT, Server
 from freshspan.spans import Span
 
@@ -28,8 +30,10 @@ ADDRESS_VARIABLES = ("PHOENIX_ENDPOINT", "PHOENIX_COLLECTOR_ENDPOINT")
 _DEFAULT_ADDRESS = "http://localhost:6006"
 #: Phoenix allows 1000, but one unbounded span can be a megabyte.
 _PAGE = 100
-#: As many as keep a URL short enough for any proxy.
-_IDS_A_REQUEST = 50
+#: With more, SQLite reads the whole project instead of its index of ids.
+_IDS_A_REQUEST = 8
+#: How far from a span its sources are looked for in other projects. Phoenix has an index only of time.
+_REACH_NANOSECONDS = 7 * 86_400 * 10**9
 _OTLP_PATH = re.compile(r"/v1/traces/?(?=$|[?#])")
 
 
@@ -62,10 +66,16 @@ class Phoenix(Server):
         advice = "check the API key" if "authorization" in all_headers else "set PHOENIX_API_KEY"
         url = _OTLP_PATH.sub("", url or variable(*ADDRESS_VARIABLES) or _DEFAULT_ADDRESS)
         self._api = Api("Phoenix", url, all_headers, timeout, advice)
-        self._project = project or variable("PHOENIX_PROJECT", "PHOENIX_PROJECT_NAME") or "default"
-        self._origin = fields.origin({ResourceAttributes.PROJECT_NAME: self._project})
         self._is_version_checked = False
-        self.name = f"project {self._project} of {self._api.name}"
+        self._set_project(project or variable("PHOENIX_PROJECT", "PHOENIX_PROJECT_NAME") or "default")
+
+    def _set_project(self, project: str) -> None:
+        self._project = project
+        self._origin = fields.origin({ResourceAttributes.PROJECT_NAME: project})
+        self.name = f"project {project} of {self._api.name}"
+
+    def is_own(self, span: Span) -> bool:
+        return span.origin.resource.get(ResourceAttributes.PROJECT_NAME) == self._project
 
     def search(self, selection: Selection) -> Iterator[Span]:
         if selection.span_ids:
@@ -108,7 +118,43 @@ class Phoenix(Server):
 
     def span_dicts_of_group(self, group: Group) -> Iterator[Mapping[str, Any]]:
         """The group's spans, as Phoenix's client would give them."""
-        return self._span_dicts({"attribute": f"{group[0]}:{json.dumps(group[1])}"})
+        return self._span_dicts(_in_group(group))
+
+    def spans_elsewhere(self, group: Group, example: Span) -> Iterator[Span]:
+        """A trace can be transferred, and is filed under the project of whichever span arrives first."""
+        start, end = max(example.start_time - _REACH_NANOSECONDS, 0), example.start_time + _REACH_NANOSECONDS
+        for other in self._other_projects:
+            yield from other._spans(
+                _in_group(group) | {"start_time": _rfc3339(start), "end_time": _rfc3339(end)}
+            )
+
+    def spans_with_ids(self, ids: Collection[Ids]) -> Iterator[Span]:
+        unfound = set(ids)
+        for project in self._all_projects():
+            for span in project._by_ids("span_id", [f"{span_id:016x}" for _, span_id in unfound]):
+                unfound.discard(ids_of(span))
+                yield span
+            if not unfound:
+                return
+
+    def _all_projects(self) -> Iterator["Phoenix"]:
+        """This one first. The others are listed only if they are needed."""
+        yield self
+        yield from self._other_projects
+
+    @cached_property
+    def _other_projects(self) -> list["Phoenix"]:
+        others = []
+        try:
+            with decoding(f"a reply of {self._api.name}"):
+                for project in self._pages("/v1/projects", {}):
+                    if self._project not in (project["name"], project["id"]):
+                        others.append(other := copy.copy(self))
+                        other._set_project(project["name"])
+        except SourceError as error:
+            # A gateway may let a key see one project only. What is then missing is reported.
+            logger.warning("other projects are not searched: %s", error)
+        return others
 
     def _session_traces(self, session: str) -> Iterator[str]:
         # Phoenix reads the value as JSON, and a session id may have been sent as a number.
@@ -179,6 +225,10 @@ class Phoenix(Server):
                     parts[0],
                     *OLDEST_GOOD_VERSION,
                 )
+
+
+def _in_group(group: Group) -> dict[str, Any]:
+    return {"attribute": f"{group[0]}:{json.dumps(group[1])}"}
 
 
 def _rfc3339(nanoseconds: int | None, more: int = 0) -> str | None:
