@@ -28,8 +28,8 @@ from support.rig import assert_same
 from support.serving import in_a_thread
 
 PROTOBUF = "application/x-protobuf"
-#: Where the proxy asks what a backend has stored. The scripted one cannot say, and takes no note of it.
-READING_BACK = re.compile(r"/graphql$|/api/(v3/)?traces")
+#: Where the proxy asks what a backend is, and what it has stored. The scripted one takes no note of that.
+QUESTIONS = re.compile(r"/graphql|/api/(v3/)?traces|/\.well-known/")
 
 
 class Recorder:
@@ -173,7 +173,7 @@ def scripted_backend(port=0, tls=None):
             # Node's exporters send chunks.
             while self.headers["Transfer-Encoding"] and (size := int(self.rfile.readline(), 16)):
                 body += self.rfile.read(size + 2)[:size]
-            if READING_BACK.search(self.path):
+            if QUESTIONS.search(self.path):
                 reply = Reply(404)
             else:
                 reply = backend.take(Received(self.path, self.headers, body))

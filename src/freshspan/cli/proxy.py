@@ -15,7 +15,7 @@ from click.core import ParameterSource
 from freshspan.cli.arguments import Command
 from freshspan.cli.replaying import takes_options, window_option
 from freshspan.engine.options import Options
-from freshspan.proxy.settings import DEFAULT_GRPC_LISTEN, DEFAULT_LISTEN, ListenAddress, Settings
+from freshspan.proxy.settings import DEFAULT_GRPC_LISTEN, DEFAULT_LISTEN, CannotStart, ListenAddress, Settings
 
 
 def _url(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -42,47 +42,73 @@ def _address(_: click.Context, parameter: click.Parameter, text: str) -> ListenA
     return ListenAddress(host.strip("[]") or DEFAULT_LISTEN.host, int(port))
 
 
-def _bytes_option(name: str, meaning: str, default: int) -> Callable[[Command], Command]:
-    return click.option(name, type=click.IntRange(1), metavar="N", help=f"{meaning} [default: {default}]")
+def _header_names(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    """A variable cannot be repeated, so each value may list several names."""
+    return tuple(" ".join(texts).replace(",", " ").lower().split())
+
+
+def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
+    """A flag of the proxy's own. `Options` reads the variables of those that it shares with the processor."""
+    variable = "FRESHSPAN_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, **details)
+
+
+def _bytes(meaning: str, default: int) -> dict[str, Any]:
+    return {"type": click.IntRange(1), "metavar": "N", "help": f"{meaning} [default: {default}]"}
+
+
+_FILE = click.Path(exists=True, dir_okay=False)
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("backend_url", metavar="URL", callback=_url)
-@click.option(
+@click.argument("backend_url", metavar="URL", envvar="FRESHSPAN_URL", callback=_url)
+@_setting(
     "--otlp", metavar="URL", callback=_url, help="The backend's OTLP/HTTP receiver, if it is not at URL."
 )
-@click.option(
+@_setting(
     "--listen",
     metavar="HOST:PORT",
     default=str(DEFAULT_LISTEN),
     callback=_address,
     help="Where to take OTLP/HTTP, and to serve the backend's UI and API.",
 )
-@click.option(
+@_setting(
     "--grpc-listen",
     metavar="HOST:PORT",
     default=str(DEFAULT_GRPC_LISTEN),
     callback=_address,
     help="Where to take OTLP/gRPC, or `off`.",
 )
+@_setting("--tls-cert", type=_FILE, help="Serve TLS on both ports, with this certificate in PEM.")
+@_setting("--tls-key", type=_FILE, help="Its private key, if that is in another file.")
 @window_option
 @takes_options
-@click.option("--resend/--no-resend", default=None, help="Whether to send catch-ups. [default: resend]")
-@_bytes_option("--max-request-bytes", "The largest request to the backend.", Options().max_request_bytes)
-@_bytes_option("--max-state-bytes", "Memory for what has been delivered.", Options().max_state_bytes)
-@_bytes_option("--max-body-bytes", "The largest request from a client.", Settings.max_body_bytes)
-@_bytes_option("--max-memory-bytes", "Memory for the requests under way.", Settings.max_memory_bytes)
 @click.option(
+    "--resend/--no-resend",
+    default=None,
+    help="Whether to mend what the backend loses, by reading back or by catch-ups. [default: resend]",
+)
+@click.option(
+    "--max-request-bytes", **_bytes("The largest request to the backend.", Options().max_request_bytes)
+)
+@click.option("--max-state-bytes", **_bytes("Memory for what has been delivered.", Options().max_state_bytes))
+@_setting("--max-body-bytes", **_bytes("The largest request from a client.", Settings.max_body_bytes))
+@_setting(
+    "--max-memory-bytes",
+    **_bytes("Memory for requests, held spans and the cache.", Settings.max_memory_bytes),
+)
+@_setting(
     "--timeout",
     metavar="SECONDS",
     type=click.FloatRange(0, 86_400, min_open=True),
     default=Settings.timeout,
     help="How long to wait for a client's spans, for the backend's answer, and to drain.",
 )
-@click.option(
+@_setting(
     "--neutral-header",
     metavar="NAME",
     multiple=True,
+    callback=_header_names,
     help="A header that varies between requests and names no tenant. May be repeated.",
 )
 def proxy(
@@ -94,10 +120,13 @@ def proxy(
     freshspan proxy http://localhost:6006
     freshspan proxy http://localhost:16686 --otlp http://localhost:14318
 
-    An option of the processor that no flag sets is read from its FRESHSPAN_* variable.
+    Each flag has a variable, such as FRESHSPAN_GRPC_LISTEN for --grpc-listen, and URL has FRESHSPAN_URL.
+    To trust a backend's own certificate, name its file in OTEL_EXPORTER_OTLP_CERTIFICATE.
     """
+    if flags["tls_key"] and not flags["tls_cert"]:
+        raise click.UsageError("--tls-key needs --tls-cert")
     try:
-        from freshspan.proxy.server import CannotStart, serve
+        from freshspan.proxy.server import serve
     except ModuleNotFoundError as error:
         advice = "pip install 'freshspan[proxy]', or '.[proxy]' in a clone"
         raise click.ClickException(f"the proxy needs {error.name}: {advice}") from None
@@ -110,7 +139,7 @@ def proxy(
         otlp or backend_url,
         grpc_listen=flags.pop("grpc_listen"),
         needs_grpc=source is not ParameterSource.DEFAULT,
-        neutral_headers=tuple(map(str.lower, neutral_header)),
+        neutral_headers=neutral_header,
         **{name: value for name, value in flags.items() if value is not None},
     )
     handler = logging.StreamHandler()

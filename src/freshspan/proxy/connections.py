@@ -1,10 +1,14 @@
 """What both halves of the proxy know of HTTP connections and their headers."""
 
+import asyncio
+import os
 from typing import Any
 
 import aiohttp
-from aiohttp import hdrs
+from aiohttp import hdrs, web
 from multidict import CIMultiDict, MultiMapping
+
+from freshspan.proxy.tls import backend_context
 
 #: Cookies and tokens outgrow aiohttp's 8 kB, and so do the queries that a UI puts in its URLs.
 MAX_HEADER_BYTES = 64 * 1024
@@ -29,7 +33,7 @@ _KEEP_ALIVE_SECONDS = 2
 def new_session(**options: Any) -> aiohttp.ClientSession:
     """A client for the backend. Make it inside the event loop, and close it."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=backend_context()),
         # A jar would hand one caller's cookies to the next.
         cookie_jar=aiohttp.DummyCookieJar(),
         max_line_size=MAX_HEADER_BYTES,
@@ -43,3 +47,28 @@ def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
     named = {name.strip().lower() for line in headers.getall(hdrs.CONNECTION, ()) for name in line.split(",")}
     dropped = _HOP_BY_HOP | named
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in dropped)
+
+
+def cors_headers(request: web.Request) -> dict[str, str]:
+    """For an answer of the proxy's own, which holds nothing of the backend's. Any web page may read it.
+
+    Without these, an exporter in a browser sees only a network error, and cannot tell whether to retry.
+    """
+    if hdrs.ORIGIN not in request.headers:
+        return {}
+    return {
+        hdrs.ACCESS_CONTROL_ALLOW_ORIGIN: request.headers[hdrs.ORIGIN],
+        hdrs.ACCESS_CONTROL_ALLOW_CREDENTIALS: "true",
+        hdrs.ACCESS_CONTROL_EXPOSE_HEADERS: "Retry-After",
+        hdrs.VARY: "Origin",
+    }
+
+
+def cause_of(error: Exception) -> str:
+    """Why a socket failed, in a few words. A client error's own text may hold the request's query."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "its TLS handshake or certificate is not valid"
+    if isinstance(error, OSError) and error.errno:
+        # Failures of name lookup have negative numbers.
+        return os.strerror(error.errno) if error.errno > 0 else "the host name is unknown"
+    return "timed out" if isinstance(error, asyncio.TimeoutError) else "the connection failed"

@@ -13,7 +13,8 @@ Sizes are estimates, made before the memory is taken. Any thread may use this mo
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal, get_args
 
 Use = Literal["sending", "reading", "held_spans", "cache"]
@@ -43,6 +44,7 @@ class MemoryBudget:
         self._changed = threading.Condition()
         self._keepers: dict[Use, tuple[asyncio.AbstractEventLoop, GiveWay]] = {}
         self._is_making_room = False
+        self._overdrawn_by: Reservation | None = None
 
     def for_sending(self) -> "Reservation":
         return Reservation(self, "sending")
@@ -104,7 +106,10 @@ class Reservation:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release(self.size)
+        with self._budget._changed:
+            self.release(self.size)
+            if self._budget._overdrawn_by is self:
+                self._budget._overdrawn_by = None
 
     def add(self, size: int, wait: float = 0) -> None:
         """Call this before the memory is taken. Raises `NoRoomNow` or `NoRoomEver`.
@@ -128,6 +133,30 @@ class Reservation:
         except NoRoom:
             return False
         return True
+
+    def add_or_overdraw(self, size: int) -> None:
+        """For memory without which a request cannot even be passed on. Raises only `NoRoomNow`.
+
+        If the cap is too low for such a request, one at a time may go over it.
+        """
+        budget = self._budget
+        with budget._changed:
+            try:
+                self.add(size)
+            except NoRoomEver:
+                if budget._overdrawn_by not in (None, self):
+                    raise NoRoomNow from None
+                budget._overdrawn_by = self
+                self.add_taken(size)
+
+    @contextmanager
+    def borrow(self, size: int) -> Iterator[None]:
+        """As `add`, for the length of a `with` block."""
+        self.add(size)
+        try:
+            yield
+        finally:
+            self.release(size)
 
     def add_taken(self, size: int) -> None:
         """Never refuses. Memory that was not foreseen may overdraw the cap, which then holds others off."""

@@ -14,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from freshspan.engine.counters import totals
+from freshspan.otlp.attributes import well_formed
 
 #: Clients choose the names of their projects, so their number and length are capped.
 MAX_PROJECTS = 100
@@ -49,7 +50,6 @@ class Metrics:
         self.requests_in_flight = self.gauge("requests_in_flight", "OTLP requests under way")
         self.reserved_bytes = self.gauge("reserved_bytes", "Memory reserved for them")
         self.memory_bytes = self.gauge("memory_bytes", "Memory reserved under --max-memory-bytes", "use")
-        self.backend_up = self.gauge("backend_up", "1 if the backend could be reached when last tried")
         self.ledgers_held = Gauge("freshspan_ledgers_held", "Ledgers in memory", registry=self.registry)
 
         # Reading
@@ -74,6 +74,9 @@ class Metrics:
         self.spans_confirmed = self.counter("spans_confirmed", "Spans that the backend has shown")
         self.spans_resent = self.counter("spans_resent", "Spans sent again, because the backend lost them")
         self.spans_given_up = self.counter("spans_given_up", "Held spans that were never shown", "cause")
+        self.conversations_restarted = self.counter(
+            "conversations_restarted", "Conversations that start afresh, since their spans were found deleted"
+        )
 
     def counter(self, name: str, description: str, *labels: str) -> Counter:
         """A new counter, `freshspan_proxy_NAME_total`."""
@@ -84,7 +87,8 @@ class Metrics:
         return Gauge(f"freshspan_proxy_{name}", description, labels, registry=self.registry)
 
     def project_label(self, name: str) -> str:
-        name = name[:_MAX_PROJECT_CHARACTERS]
+        # A header that is not UTF-8 arrives with surrogates, which would fail every scrape.
+        name = well_formed(name[:_MAX_PROJECT_CHARACTERS])
         if not name:
             return UNKNOWN_PROJECT
         if len(self._projects) < MAX_PROJECTS:

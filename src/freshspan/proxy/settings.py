@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
+class CannotStart(Exception):
+    """Its message is for the user."""
+
+
 class ListenAddress(NamedTuple):
     host: str
     port: int
@@ -28,5 +32,8 @@ class Settings:
     timeout: float = 30
     max_body_bytes: int = 64 * 2**20
     max_memory_bytes: int = 512 * 2**20
+    #: The files of the listeners' certificate and key. The key may be in the first file.
+    tls_cert: str | None = None
+    tls_key: str | None = None
     #: Further headers that name no tenant.
     neutral_headers: tuple[str, ...] = ()

@@ -46,18 +46,8 @@ BAD_INPUT = {
     "deep JSON": (in_json(b'{"attributes": [{"key": "k", "value": %s}]}' % DEEP_VALUE), JSON, 400, "nested"),
     "not gzip": (b"hunter2", GZIP, 400, "gzip"),
     "cut gzip": (gzip.compress(b"")[:-4], GZIP, 400, "gzip"),
-    "another encoding": (b"", {"Content-Encoding": "br"}, 415, "gzip"),
-    "another type": (b"", {"Content-Type": "text/plain"}, 415, PROTOBUF),
     "too large": (bytes(MAX_BODY_BYTES + 1), {}, 413, "--max-body-bytes"),
     "a gzip bomb": (gzip.compress(bytes(10_000_000)) * 90, GZIP, 413, "--max-body-bytes"),
-    "empty resources": (b"\x0a\x00" * 400_000, {}, 413, "--max-memory-bytes"),
-    "empty spans in JSON": (in_json(b"{}," * 300_000 + b"{}"), JSON, 413, "--max-memory-bytes"),
-    "a large resource with many scopes": (
-        with_scopes(MANY_SCOPES, schema_url="x" * 100_000),
-        {},
-        413,
-        "--max-memory-bytes",
-    ),
 }
 
 

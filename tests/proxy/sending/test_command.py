@@ -1,6 +1,7 @@
 """Starting, watching and stopping `freshspan proxy`."""
 
 import os
+import re
 import socket
 import ssl
 import subprocess
@@ -105,11 +106,13 @@ def test_https_to_a_backend_that_is_trusted_and_to_no_other(tmp_path):
 @pytest.mark.parametrize("flag", ["--listen", "--grpc-listen"])
 def test_a_port_in_use(backend, taken, flag):
     message = fails(*COMMAND, backend.url, *ANY_PORTS, flag, taken)
-    assert f"{taken}: Address already in use. Set {flag}" in message
+    assert re.search(
+        rf"{taken}: Address already in use by .+ \(process {os.getpid()}\)\. Set {flag}", message
+    )
 
 
 def test_it_goes_on_without_grpc_if_the_backend_has_the_default_port(backend, taken):
-    default = f"s.DEFAULT_GRPC_LISTEN = '{taken}'"
+    default = f"s.DEFAULT_GRPC_LISTEN = s.ListenAddress('127.0.0.1', {taken.split(':')[1]})"
     command = command_after(f"import freshspan.proxy.settings as s; {default}")
     with running_proxy(backend.url, command=command, listen=ANY_PORTS[:2]) as proxy:
         assert f"cannot listen for gRPC on {taken}" in proxy.output

@@ -18,6 +18,8 @@ class Answer:
     #: With status 200, how many items the backend did not take. That is OTLP's partial success.
     rejected: int = 0
     headers: Headers = ()
+    #: Whether the headers are the backend's, which then says for itself which web pages may read the answer.
+    is_from_backend: bool = False
 
     @property
     def is_full_success(self) -> bool:

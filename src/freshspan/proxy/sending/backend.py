@@ -4,8 +4,8 @@ import asyncio
 import json
 import logging
 import math
-import os
 import time
+from io import BytesIO
 from typing import NamedTuple
 
 import aiohttp
@@ -15,7 +15,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from yarl import URL
 
-from freshspan.proxy.connections import new_session
+from freshspan.proxy.connections import cause_of, new_session
 from freshspan.proxy.sending.answers import Answer, Headers, Refusal
 from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body
 from freshspan.proxy.sending.callers import OtlpCaller, passed_on
@@ -40,11 +40,15 @@ class OtlpBackend:
 
     def __init__(self, url: str, timeout: float) -> None:
         self._url, self._timeout = str(URL(url)), timeout
+        self._origin = str(URL(url).origin())
         self._warned_at: dict[str, float] = {}
         self._session = new_session(timeout=aiohttp.ClientTimeout(total=timeout))
 
     async def close(self) -> None:
         await self._session.close()
+
+    def address_for(self, signal: str, caller: OtlpCaller) -> str:
+        return self._origin + caller.path if caller.path else f"{self._url}/v1/{signal}"
 
     async def export(self, signal: str, caller: OtlpCaller, body: Body) -> Answer:
         try:
@@ -54,13 +58,14 @@ class OtlpBackend:
 
     async def request(self, method: str, signal: str, caller: OtlpCaller, body: Body) -> Reply:
         """`signal` is traces, logs or metrics. Raises `Refusal` if there is no reply to pass on."""
-        url = URL(f"{self._url}/v1/{signal}?{caller.query}", encoded=True)
+        url = URL(f"{self.address_for(signal, caller)}?{caller.query}", encoded=True)
         headers = [*caller.headers, ("Content-Type", body.content_type)]
         if body.encoding:
             headers.append(("Content-Encoding", body.encoding))
         try:
+            # aiohttp writes a file in steps. Bytes it would copy and encrypt at once, holding up the loop.
             async with self._session.request(
-                method, url, data=body.data, headers=headers, allow_redirects=False
+                method, url, data=BytesIO(body.data), headers=headers, allow_redirects=False
             ) as response:
                 data = b""
                 while piece := await response.content.read(_MAX_REPLY_BYTES - len(data)):
@@ -80,7 +85,8 @@ class OtlpBackend:
 
     def _answer(self, reply: Reply) -> Answer:
         if reply.status >= 400:
-            return Answer(reply.status, _shortened(_error_message(reply)), headers=reply.headers)
+            message = _shortened(_error_message(reply))
+            return Answer(reply.status, message, headers=reply.headers, is_from_backend=True)
         response = ExportTraceServiceResponse()
         try:
             if reply.body.content_type != JSON:
@@ -94,7 +100,7 @@ class OtlpBackend:
         rejected, message = response.partial_success.rejected_spans, response.partial_success.error_message
         if rejected:
             self._warn("the backend rejected part of a request")
-        return Answer(200, _shortened(message), rejected, reply.headers)
+        return Answer(200, _shortened(message), rejected, reply.headers, is_from_backend=True)
 
     def _failure(self, status: int, message: str) -> Refusal:
         self._warn(message)
@@ -106,16 +112,6 @@ class OtlpBackend:
         if now - self._warned_at.get(message, -math.inf) > _SECONDS_BETWEEN_WARNINGS:
             self._warned_at[message] = now
             logger.warning(message)
-
-
-def cause_of(error: Exception) -> str:
-    """Why a socket failed, in a few words. A client error's own text may hold the request's query."""
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "its TLS handshake or certificate is not valid"
-    if isinstance(error, OSError) and error.errno:
-        # Failures of name lookup have negative numbers.
-        return os.strerror(error.errno) if error.errno > 0 else "the host name is unknown"
-    return "timed out" if isinstance(error, asyncio.TimeoutError) else "the connection failed"
 
 
 def _error_message(reply: Reply) -> str:

@@ -34,6 +34,8 @@ class OtlpCaller(NamedTuple):
     headers: Headers
     #: Still percent-encoded.
     query: str = ""
+    #: Likewise: the path at the backend, if the client has named another than the usual one.
+    path: str = ""
 
     def credential(self, neutral_headers: Collection[str]) -> bytes:
         """A digest of all that may name a tenant."""
@@ -41,4 +43,4 @@ class OtlpCaller(NamedTuple):
         telling = [pair for pair in named if pair[0] not in _NEUTRAL and pair[0] not in neutral_headers]
         # The values of a repeated header keep their order, as a backend may go by the first.
         telling.sort(key=lambda pair: pair[0])
-        return hashlib.blake2b(ascii((telling, self.query)).encode(), digest_size=16).digest()
+        return hashlib.blake2b(ascii((telling, self.path, self.query)).encode(), digest_size=16).digest()

@@ -2,14 +2,17 @@
 
 import asyncio
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToJson
 from google.rpc.status_pb2 import Status
+from yarl import URL
 
+from freshspan.proxy.connections import cors_headers
 from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import Answer, Refusal
-from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body, check_size
+from freshspan.proxy.sending.backend import Reply
+from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body, BodyBuffer
 from freshspan.proxy.sending.callers import OtlpCaller, passed_on
 from freshspan.proxy.sending.grpc_receiver import code_for
 from freshspan.proxy.sending.sender import Forwarder
@@ -18,57 +21,94 @@ from freshspan.proxy.sending.sender import Forwarder
 class HttpReceiver:
     def __init__(self, forwarder: Forwarder) -> None:
         self._forwarder = forwarder
+        self._settings = forwarder.settings
 
-    async def handle(self, request: web.Request) -> web.Response:
+    def add_routes(self, router: web.UrlDispatcher) -> None:
+        # A client that is given the backend's address, with its path prefix, sends below that prefix.
+        prefixes = {
+            URL(url).path.rstrip("/") for url in (self._settings.backend_url, self._settings.otlp_url)
+        }
+        for prefix in {"", *prefixes}:
+            router.add_route("*", prefix + "/v1/{signal:traces|logs|metrics}{slash:/?}", self._handle)
+        # Some backends have a path for each tenant, such as /s/NAME/v1/traces. A GET there is a reader's.
+        for method in (hdrs.METH_POST, hdrs.METH_OPTIONS):
+            router.add_route(method, "/{elsewhere:.*}/v1/{signal:traces}{slash:/?}", self._handle)
+
+    async def _handle(self, request: web.Request) -> web.Response:
         signal = request.match_info["signal"]
         try:
-            with self._forwarder.intake.admit() as reservation:
-                response = await self._export(request, signal, reservation)
+            response = await self._answer(request, signal)
         except Refusal as refusal:
             response = _response(refusal.answer, request)
         self._forwarder.metrics.requests.labels(signal, response.status).inc()
         return response
 
-    async def _export(self, request: web.Request, signal: str, reservation: Reservation) -> web.Response:
-        # A browser's exporter first asks with OPTIONS whether it may post. That is for the backend to say.
-        if request.method not in ("POST", "OPTIONS"):
+    async def _answer(self, request: web.Request, signal: str) -> web.Response:
+        forwarder = self._forwarder
+        caller = OtlpCaller(passed_on(request.headers), request.rel_url.raw_query_string, self._path(request))
+        if request.method == hdrs.METH_OPTIONS:
+            # A browser asks whether it may post. That is for the backend to say, however busy the proxy is.
+            return _relayed(await forwarder.backend.request(request.method, signal, caller, Body(b"")))
+        if request.method != hdrs.METH_POST:
             raise Refusal(405, "OTLP requests are sent with POST", [("Allow", "POST")])
-        if request.method == "POST" and request.content_type not in (PROTOBUF, JSON):
-            raise Refusal(415, f"Content-Type must be {PROTOBUF} or {JSON}")
+
+        with forwarder.intake.admit() as reservation:
+            body = await self._read(request, reservation)
+            if signal == "traces":
+                answer = await forwarder.send(body, caller, reservation, lambda: _is_connected(request))
+                return _response(answer, request)
+            return _relayed(await forwarder.backend.request(request.method, signal, caller, body))
+
+    def _path(self, request: web.Request) -> str:
+        """The path at the backend, or "" for its usual one."""
+        if "elsewhere" not in request.match_info:
+            return ""
+        if ".." in request.path.replace("\\", "/").split("/"):
+            raise Refusal(400, "the path must not hold `..`")
+        path = request.rel_url.raw_path
+        prefix = URL(self._settings.otlp_url).raw_path.rstrip("/")
+        return path if path.startswith(f"{prefix}/") else prefix + path
+
+    async def _read(self, request: web.Request, reservation: Reservation) -> Body:
+        buffer = BodyBuffer(reservation, self._settings.max_body_bytes)
+        buffer.check_size(request.content_length or 0)
+
+        async def collect() -> None:
+            async for piece in request.content.iter_any():
+                buffer.add(piece)
+
         try:
-            body = await asyncio.wait_for(self._read(request, reservation), self._forwarder.settings.timeout)
+            await asyncio.wait_for(collect(), self._settings.timeout)
         except asyncio.TimeoutError:
             # Not 408, which clients do not retry: the cause may be the proxy's own load.
             raise Refusal.for_now("the body did not arrive within --timeout") from None
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
             raise Refusal(400, "the body is cut short, or is not valid HTTP") from None
-        caller = OtlpCaller(passed_on(request.headers), request.rel_url.raw_query_string)
-        if signal == "traces" and request.method == "POST":
-            answer = await self._forwarder.send(
-                body, caller, reservation, lambda: request.transport is not None
-            )
-            return _response(answer, request)
-        status, headers, reply = await self._forwarder.backend.request(request.method, signal, caller, body)
-        return web.Response(status=status, headers=headers, body=reply.data, content_type=reply.content_type)
+        encoding = request.headers.get(hdrs.CONTENT_ENCODING, "").lower()
+        return Body(buffer.data(), request.content_type, "" if encoding == "identity" else encoding)
 
-    async def _read(self, request: web.Request, reservation: Reservation) -> Body:
-        max_bytes = self._forwarder.settings.max_body_bytes
-        check_size(request.content_length or 0, max_bytes)
-        pieces, size = [], 0
-        async for piece in request.content.iter_any():
-            size += len(piece)
-            check_size(size, max_bytes)
-            reservation.add(len(piece))
-            pieces.append(piece)
-        encoding = request.headers.get("Content-Encoding", "").lower()
-        return Body(b"".join(pieces), request.content_type, "" if encoding == "identity" else encoding)
+
+def _is_connected(request: web.Request) -> bool:
+    return request.transport is not None
+
+
+def _relayed(reply: Reply) -> web.Response:
+    body = reply.body
+    return web.Response(
+        status=reply.status, headers=reply.headers, body=body.data, content_type=body.content_type
+    )
 
 
 def _response(answer: Answer, request: web.Request) -> web.Response:
-    failure = Status(code=code_for(answer.status).value[0], message=answer.message)
+    failure = Status(code=code_for(answer.status).value, message=answer.message)
     message = answer.response() if answer.status == 200 else failure
     if request.content_type == PROTOBUF:
         body, content_type = message.SerializeToString(), PROTOBUF
     else:
         body, content_type = MessageToJson(message, indent=None).encode(), JSON
-    return web.Response(status=answer.status, headers=answer.headers, body=body, content_type=content_type)
+    response = web.Response(
+        status=answer.status, headers=answer.headers, body=body, content_type=content_type
+    )
+    if not answer.is_from_backend:
+        response.headers.extend(cors_headers(request))
+    return response

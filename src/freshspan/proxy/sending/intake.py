@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freshspan.proxy.memory import MemoryBudget, NoRoomEver, NoRoomNow, Reservation
+from freshspan.proxy.memory import MemoryBudget, NoRoomNow, Reservation
 from freshspan.proxy.sending.answers import Refusal
 
 #: What a request takes before any of its body is read: its connection's buffers, and its task.
@@ -33,9 +33,6 @@ class Intake:
         except NoRoomNow as error:
             traceback.clear_frames(error.__traceback__)
             raise Refusal.for_now("too many requests are under way") from None
-        except NoRoomEver as error:
-            traceback.clear_frames(error.__traceback__)
-            raise Refusal(413, "this request alone needs more than --max-memory-bytes") from None
         except Refusal as refusal:
             # Its frames hold the body, in a cycle that the garbage collector may not visit for long.
             traceback.clear_frames(refusal.__traceback__)

@@ -1,24 +1,44 @@
-"""Read a client's request, and send it on whole or have its spans bounded."""
+"""Decide how a client's spans go to the backend, and send them.
 
-import gzip
+They go in the first of these ways that is open:
+
+1. Whole, with the very bytes that came, if there is nothing to bound and the request is not too large.
+2. Bounded, in as many requests as they need.
+3. Unbounded but split by size, if there is no memory to open them, or the backend cannot restore.
+4. Whole after all, if the request cannot be taken apart: for its format, for memory, or for a fault of ours.
+"""
+
 from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
-from freshspan.engine import Engine, Options
+from freshspan.engine import Engine, Options, langfuse
 from freshspan.engine.requests.request_limit import RequestLimit
-from freshspan.proxy.memory import MemoryBudget, Reservation
-from freshspan.proxy.metrics import UNKNOWN_PROJECT, Metrics
+from freshspan.proxy.memory import MemoryBudget, NoRoomEver, NoRoomNow, Reservation
+from freshspan.proxy.metrics import Metrics
 from freshspan.proxy.readback import ReadBack
-from freshspan.proxy.sending import opening, sealed
+from freshspan.proxy.sending import estimates, opening, sealed
 from freshspan.proxy.sending.answers import Answer, Refusal
 from freshspan.proxy.sending.backend import OtlpBackend
-from freshspan.proxy.sending.bodies import PROTOBUF, Body, as_protobuf
+from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body, BodyBuffer
 from freshspan.proxy.sending.callers import OtlpCaller
+from freshspan.proxy.sending.compression import DECOMPRESSORS, decompress
 from freshspan.proxy.sending.delivery import Courier
 from freshspan.proxy.sending.intake import Intake
+from freshspan.proxy.sending.json_bodies import json_to_protobuf
+from freshspan.proxy.sending.sealed import SealedSpan
+from freshspan.proxy.sending.uplink import Uplink
 from freshspan.proxy.sending.worker import Worker
 from freshspan.proxy.settings import Settings
+
+#: A compressed or JSON body is about as much work as a plain one of this many times its size.
+_WORK_FACTOR = 10
+#: By the label of the metric.
+_WARNINGS = {
+    "format": "a request went as it came, because its Content-Type or Content-Encoding is unknown",
+    "memory": "a request went as it came, because bounding it needs more than --max-memory-bytes allows",
+    "langfuse": langfuse.WARNING,
+}
 
 
 class Forwarder:
@@ -26,47 +46,117 @@ class Forwarder:
 
     def __init__(self, settings: Settings, options: Options, memory: MemoryBudget, metrics: Metrics) -> None:
         self.settings = settings
+        self.metrics = metrics
         self.engine = Engine(options, across_instances=True)
         self.backend = OtlpBackend(settings.otlp_url, settings.timeout)
         self.intake = Intake(memory)
-        self.metrics = metrics
-        self.worker = Worker()
         self.readback = ReadBack(settings, self.engine, self.backend, memory, metrics)
-        self.courier = Courier(settings, self.engine, self.worker, self.readback)
+        self._worker = Worker()
+        self._courier = Courier(settings, self.engine, self._worker, self.readback)
         self._limit = RequestLimit()
 
     async def send(
         self, body: Body, caller: OtlpCaller, reservation: Reservation, is_listening: Callable[[], bool]
     ) -> Answer:
-        """Raises `Refusal` for bad input. `is_listening` tells whether the client will hear the answer."""
-        data = as_protobuf(body, reservation, self.settings.max_body_bytes)
-        search = self._limit.search(self.engine.options.max_request_bytes)
-        goes_whole = len(data) <= search.next_size() and not opening.mentions_genai(data)
+        """Raises `Refusal` for bad input, and `NoRoomNow`.
+
+        Args:
+            is_listening: Tells whether the client will hear the answer.
+        """
+        uplink = Uplink(self.backend, self._worker, self.metrics, caller, body)
+        if body.content_type not in (PROTOBUF, JSON) or body.encoding not in ("", *DECOMPRESSORS):
+            self._note_unbounded("format")
+            return await uplink.pass_on()
         try:
-            if goes_whole:
-                sealed.check(data)
-            spans = [] if goes_whole else sealed.unpack(data, reservation)
+            data = await self._read(body, uplink, reservation)
+            return await self._send_protobuf(data, uplink, reservation, is_listening)
+        except (Refusal, NoRoomNow):
+            raise
         except DecodeError:
             raise Refusal(400, "the body is not a request with spans in OTLP protobuf") from None
-        self.metrics.bytes_in.labels(UNKNOWN_PROJECT).inc(len(data))
+        except NoRoomEver:
+            self._note_unbounded("memory")
+        except Exception as error:
+            self._note_fault(error)
+        if uplink.has_sent:
+            # To send it whole would store some spans twice. The client's retry skips those.
+            raise Refusal.for_now("an internal error; only part of the request was delivered")
+        return await uplink.pass_on()
+
+    async def _read(self, body: Body, uplink: Uplink, reservation: Reservation) -> bytes:
+        """The body as plain protobuf."""
+        data = body.data
+        if body.encoding:
+            output = BodyBuffer(reservation, self.settings.max_body_bytes)
+            data = await self._worker.run(_WORK_FACTOR * len(data), decompress, body, output)
+            uplink.note_decompressed(data)
+        if body.content_type == JSON:
+            data = await self._worker.run(_WORK_FACTOR * len(data), json_to_protobuf, data, reservation)
+        await self._worker.run(len(data), uplink.note_protobuf, data)
+        return data
+
+    async def _send_protobuf(
+        self, data: bytes, uplink: Uplink, reservation: Reservation, is_listening: Callable[[], bool]
+    ) -> Answer:
+        search = self._limit.search(self.engine.options.max_request_bytes)
 
         async def export(request: bytes) -> Answer:
-            self.metrics.bytes_out.labels(UNKNOWN_PROJECT).inc(len(request))
-            if request is data and body.content_type == PROTOBUF and body.encoding != "deflate":
-                outgoing = body
-            else:
-                outgoing = (
-                    Body(gzip.compress(request, 1), encoding="gzip") if body.encoding else Body(request)
-                )
-            answer = await self.backend.export("traces", caller, outgoing)
+            answer = await uplink.export(request)
             if answer.status == 200:
                 search.delivered(len(request))
             return answer
 
-        if goes_whole:
+        if await self._worker.run(len(data), _goes_whole, data, search.next_size()):
+            ticket = self.readback.ticket(uplink.caller)
             answer = await export(data)
+            if answer.is_full_success:
+                self.readback.hold_whole(ticket, data)
             if answer.status != 413 or not search.should_retry(len(data)):
                 return answer
-            spans = sealed.unpack(data, reservation)
 
-        return await self.courier.deliver(spans, caller, reservation, export, search, is_listening)
+        spans = await self._worker.run(len(data), _unpack, data, reservation)
+        may_open = await self._worker.run(len(data), self._may_open, data, spans, uplink.caller, reservation)
+        arguments = spans, uplink.caller, reservation, export, search, is_listening
+        try:
+            return await self._courier.deliver(*arguments, as_they_came=not may_open)
+        except Refusal:
+            raise
+        except Exception as error:
+            self._note_fault(error)
+        # The courier takes this for a retry, and so leaves out the spans that it has delivered.
+        return await self._courier.deliver(*arguments, as_they_came=True)
+
+    def _may_open(
+        self, data: bytes, spans: list[SealedSpan], caller: OtlpCaller, reservation: Reservation
+    ) -> bool:
+        """Whether the spans are to be bounded. If so, the memory for that is reserved."""
+        if langfuse.is_its_url(caller.path) and langfuse.would_lose_history(self.engine.options):
+            self._note_unbounded("langfuse")
+            return False
+        try:
+            if any(opening.mentions_genai(span.encoded) for span in spans):
+                reservation.add(estimates.to_open(data))
+        except NoRoomEver:
+            self._note_unbounded("memory")
+            return False
+        return True
+
+    def _note_unbounded(self, cause: str) -> None:
+        self.metrics.unbounded_requests.labels(cause).inc()
+        self.engine.problems.warn(_WARNINGS[cause])
+
+    def _note_fault(self, error: Exception) -> None:
+        self.metrics.unbounded_requests.labels("fault").inc()
+        self.engine.problems.unexpected("a request went as it came", error)
+
+
+def _goes_whole(data: bytes, max_bytes: int) -> bool:
+    if len(data) > max_bytes or opening.mentions_genai(data):
+        return False
+    sealed.check(data)
+    return True
+
+
+def _unpack(data: bytes, reservation: Reservation) -> list[SealedSpan]:
+    reservation.add(estimates.to_unpack(data))
+    return sealed.unpack(data, reservation)
