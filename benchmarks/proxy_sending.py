@@ -212,8 +212,8 @@ async def _crowd(url: str, bodies: Sequence[bytes]) -> int:
 
 
 @contextmanager
-def started_proxy(backend_url: str) -> Iterator[_Proxy]:
-    flags = ["--listen", "127.0.0.1:0", "--grpc-listen", "off"]
+def started_proxy(backend_url: str, *more_flags: str) -> Iterator[_Proxy]:
+    flags = ["--listen", "127.0.0.1:0", "--grpc-listen", "off", *more_flags]
     command = [sys.executable, "-m", "freshspan", "proxy", backend_url, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
