@@ -27,7 +27,7 @@ pytestmark = pytest.mark.swallows_a_fault
 
 SOURCE = Path(freshspan.__file__).parent
 SECRET = "private words"
-#: The guards, and the few lines that lead to them. An error at their very entry would have nobody to catch it.
+#: The guards, and the few lines that lead to them. Nothing could catch an error at their very entry.
 GUARDS = {
     "sdk/processor.py": {"on_start", "on_end", "force_flush", "shutdown"},
     "sdk/exporter.py": {"export", "shutdown"},

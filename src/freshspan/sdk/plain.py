@@ -43,7 +43,9 @@ def plain_value(value: Any, depth_left: int = MAX_VALUE_DEPTH) -> Any:
         return bytes(memoryview(value))
     if isinstance(value, Mapping):
         # For a key inside a value, and only there, the OTLP encoder does use `str`.
-        return {plain_name(str(key)): plain_value(item, depth_left - 1) for key, item in value.items()}
+        members = {plain_name(str(key)): plain_value(item, depth_left - 1) for key, item in value.items()}
+        # If two keys print alike, the encoder writes both, so neither may be lost.
+        return members if len(members) == len(value) else value
     if isinstance(value, tuple | list):
         items = [plain_value(item, depth_left - 1) for item in value]
         return items if isinstance(value, list) else tuple(items)

@@ -77,9 +77,7 @@ def readable(span: Span) -> ReadableSpan:
         attributes = _with_original_values(span, original)
         if _has_content(original, attributes, span.events):
             return original
-        # A name that is no plain `str` goes back as the application gave it.
-        names = {plain_name(event.name): event.name for event in original.events} if span.events else {}
-        return private.copy_with(original, attributes, readable_events(span, names))
+        return private.copy_with(original, attributes, _with_original_names(span, original))
     events = readable_events(span)
     resource, scope = span.origin.original
     context, parent = (
@@ -92,13 +90,23 @@ def readable(span: Span) -> ReadableSpan:
     )
 
 
-def readable_events(span: Span, names: Mapping[str, Any] | None = None) -> list[sdk.Event]:
-    events = []
-    for event in span.events:
-        name = names.get(event.name, event.name) if names else event.name
-        attributes = private.with_dropped_attributes(event.attributes, event.dropped_attributes)
-        events.append(sdk.Event(name, attributes, event.timestamp))
-    return events
+def readable_events(span: Span) -> list[sdk.Event]:
+    return [_readable_event(event, event.name) for event in span.events]
+
+
+def _readable_event(event: Event, name: Any) -> sdk.Event:
+    attributes = private.with_dropped_attributes(event.attributes, event.dropped_attributes)
+    return sdk.Event(name, attributes, event.timestamp)
+
+
+def _with_original_names(span: Span, original: ReadableSpan) -> list[sdk.Event]:
+    """The span's events, each under the name that the application gave it, which may be no plain `str`."""
+    if not span.events:
+        return []
+    names = {(plain_name(event.name), event.timestamp): event.name for event in original.events}
+    return [
+        _readable_event(event, names.get((event.name, event.timestamp), event.name)) for event in span.events
+    ]
 
 
 def _with_original_values(span: Span, original: ReadableSpan) -> Mapping[str, Any]:
