@@ -70,6 +70,10 @@ class Admitter:
             self.state.store.end_trace(span.trace_id)
         return admitted or Draft.of(span)
 
+    @property
+    def _sends_catch_ups(self) -> bool:
+        return self.resending is Resending.ON
+
     def _is_not_worth_it(self, span: Span) -> bool:
         if self.hurry and self.hurry():
             return self.state.triage.skips_span(span)
@@ -97,7 +101,7 @@ class Admitter:
             return None
         place = place or state.places.place(span, lineage, self.credential)
         pool = state.store.join_pool(place, span.start_time)
-        return Admitted(span, place, pool, state.options, self.resending is Resending.ON, texts)
+        return Admitted(span, place, pool, state.options, state.store.holders, self._sends_catch_ups, texts)
 
     def _admit_to_ledger(self, span: Span, place: Place) -> AdmittedCall | None:
         """None if the span turns out to have no history."""
@@ -118,7 +122,14 @@ class Admitter:
         admission = self.state.store.admit(place, span.start_time, history, found.lists)
         pool = admission.ledger.pool
         call = AdmittedCall(
-            span, place, pool, options, self.resending is Resending.ON, reading=found, admission=admission
+            span,
+            place,
+            pool,
+            options,
+            self.state.store.holders,
+            self._sends_catch_ups,
+            reading=found,
+            admission=admission,
         )
         if call.is_fresh:
             totals.fresh += 1

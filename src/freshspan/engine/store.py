@@ -15,6 +15,7 @@ from freshspan.engine.history.owner import Owner
 from freshspan.engine.owners.places import Place
 from freshspan.engine.repeats.pool import Pool
 from freshspan.engine.requests.carried import Carried
+from freshspan.engine.sharing.holders import HOLDERS_NEEDED, Holder, HolderTable
 from freshspan.layout.lists import SpanList
 from freshspan.layout.lists.base import Recall, recall_nothing
 from freshspan.layout.outline import Outline
@@ -27,12 +28,16 @@ MAX_IDLE_SECONDS = 60 * 60
 MAX_AGE_SECONDS = 24 * 60 * 60
 #: How many pools of one owner a new span may join. Only marks and crowding give an owner more than one.
 _POOLS_PER_OWNER = 4
+#: The most of the memory that the holders of shared instructions and tools may take.
+_HOLDERS_SHARE = 1 / 4
 
 
 class _Held(Struct):
     memory: int
     #: For a ledger, the id of the agent with which it ends, if any.
     agent: Hashable | None = None
+    #: For a pool, the holders from which its spans have borrowed.
+    holders: tuple[Holder, ...] = ()
 
 
 class Store:
@@ -51,6 +56,7 @@ class Store:
         #: Of the traces that have not ended.
         self._pools_of_trace: dict[int, set[Pool]] = {}
         self._crashes = CrashWatch()
+        self.holders = HolderTable(int(max_bytes * _HOLDERS_SHARE))
         #: How often spans were deleted without our knowing which.
         self._doubts = 0
         self.memory = 0
@@ -130,26 +136,39 @@ class Store:
         with self.lock:
             now = self._clock()
             for ledger in carried.ledgers:
-                is_trusted = ledger not in carried.doubted and not carried.is_outdated(ledger.pool)
-                numbers = carried.numbers if is_trusted else {}
+                numbers = carried.numbers if carried.counts_for(ledger) else {}
                 ledger.settle(numbers, now, resending, is_ahead=carried.is_ahead)
             for pool, pieces in carried.pieces.items():
-                is_trusted = pool not in carried.doubted and not carried.is_outdated(pool)
-                pool.settle(pieces.items() if is_trusted else (), resending.is_planned, now)
+                pool.settle(pieces.items() if carried.counts_for(pool) else (), resending.is_planned, now)
             pools = [pool for pool in carried.pieces if pool in self._held]
             self._crashes.note_delivery(pools if resending is Resending.ON else [], size, now)
+            self._settle_sharing(carried, now)
+
+    def _settle_sharing(self, carried: Carried, now: float) -> None:
+        for pool, holders in carried.holders.items():
+            if held := self._held.get(pool):
+                held.holders += tuple(holders.difference(held.holders))
+        offerings = []
+        for pool, of_pool in carried.offerings.items():
+            if carried.counts_for(pool) and pool.doubts_outlasted == self._doubts:
+                offerings += of_pool
+        self.holders.add(offerings, now)
+        self._evict_oldest()
 
     def note_failure(self, size: int) -> None:
         """A request of this size failed, perhaps because the backend has crashed."""
         with self.lock:
-            self._crashes.note_failure(size, self._clock())
+            if self._crashes.note_failure(size, self._clock()):
+                self.holders.renew_all()
 
     def delivered_requests(self, pool_id: str) -> int | None:
-        pool = self._pools_by_id.get(pool_id)
-        return pool.requests if pool else None
+        if pool := self._pools_by_id.get(pool_id):
+            return pool.requests
+        return 0 if self.holders.has_holder_in(pool_id) else None
 
     def undeliver(self, pool_id: str) -> None:
         with self.lock:
+            self.holders.note_loss(pool_id)
             if pool := self._pools_by_id.get(pool_id):
                 pool.losses += 1
                 pool.send_again(0)
@@ -159,12 +178,14 @@ class Store:
 
     def forget_pool(self, pool_id: str) -> None:
         with self.lock:
+            self.holders.note_loss(pool_id)
             if pool := self._pools_by_id.get(pool_id):
                 self._drop(pool)
 
     def doubt_all(self) -> None:
         with self.lock:
             self._doubts += 1
+            self.holders.renew_all()
 
     def confirm_pool(self, pool_id: str) -> None:
         with self.lock:
@@ -189,7 +210,9 @@ class Store:
     def tidy(self) -> None:
         """Forget what is idle."""
         with self.lock:
-            idle_before = self._clock() - MAX_IDLE_SECONDS
+            now = self._clock()
+            self.holders.renew(now)
+            idle_before = now - MAX_IDLE_SECONDS
             while self._held and (oldest := next(iter(self._held))).used < idle_before:
                 self._evict(oldest)
 
@@ -205,13 +228,19 @@ class Store:
             others = [other for other in known if other is not pool]
             self._pools[pool.owner] = (pool, *others[: _POOLS_PER_OWNER - 1])
         self._crashes.mend(pool, self._ledgers_of_pool[pool])
+        held = self._held[pool]
+        if sum(holder.is_lost for holder in held.holders) >= HOLDERS_NEEDED:
+            # What its spans borrowed may now be on no span at all.
+            held.holders = ()
+            self.undeliver(pool.id)
 
     def _open_pool(self, place: Place, began: int, now: float, *, for_new_ledger: bool) -> Pool:
         for pool in self._pools.get(place.pool_owner, ()):
             has_room = not (for_new_ledger and pool.extent.is_crowded)
             if has_room and self._is_open(pool, now) and place.epoch.holds(pool.opened_at):
                 return pool
-        pool = Pool(place.pool_owner, place.pool_trace, began, now, now, doubts_outlasted=self._doubts)
+        seed = self.holders.seed_for(place.service or place.pool_owner)
+        pool = Pool(place.pool_owner, place.pool_trace, began, now, now, seed, doubts_outlasted=self._doubts)
         self._pools_by_id[pool.id] = pool
         self._ledgers_of_pool[pool], self._held[pool] = set(), _Held(0)
         if pool.trace_id is not None:
@@ -239,7 +268,10 @@ class Store:
         if self._held[grown].memory > self._max_bytes // (2 if isinstance(grown, Pool) else 1):
             # Making room for it would cost every other conversation its ledger, and be in vain.
             self._evict(grown)
-        while self.memory > self._max_bytes and self._held:
+        self._evict_oldest()
+
+    def _evict_oldest(self) -> None:
+        while self.memory + self.holders.memory > self._max_bytes and self._held:
             self._evict(next(iter(self._held)))
 
     def _evict(self, victim: Ledger | Pool) -> None:

@@ -10,14 +10,16 @@ from freshspan.engine.budget import Budget
 from freshspan.engine.drafting import Admitted, Draft
 from freshspan.engine.history import window
 from freshspan.engine.history.ledger import Admission, Ledger
+from freshspan.engine.history.list_places import places_of
 from freshspan.engine.repeats.candidates import candidates_of, long_texts
 from freshspan.engine.repeats.pool import Pool
 from freshspan.engine.repeats.removal import Removal, remove_repeats
-from freshspan.engine.repeats.settings import ListPlace
 from freshspan.engine.requests.carried import NOTHING, Carried
+from freshspan.engine.sharing import tools
+from freshspan.engine.sharing.loans import Loans
 from freshspan.layout import Address, Layout, ListLayout, event_order, hint
 from freshspan.layout.attributes import CALL, FRESH, FRESHNESS, LAYOUT, LEDGER, OMITTED, POOL, STALE
-from freshspan.layout.lists import SpanBuilder, SplitSpan, flat, in_event, json_text
+from freshspan.layout.lists import SpanBuilder, SplitSpan, flat
 from freshspan.layout.runs import pack_numbers, pack_presence, runs_of
 from freshspan.spans import Event, changed_content
 from freshspan.spans.sizes import span_size
@@ -42,19 +44,28 @@ class AdmittedCall(Admitted, kw_only=True):
     def is_fresh(self) -> bool:
         return self.admission.call == 1
 
-    def draft(self, in_request: Carried, budget: Budget) -> Draft:
+    def draft_with(self, loans: Loans | None, in_request: Carried, budget: Budget) -> Draft:
         due = [listed.due_positions(in_request.numbers) for listed in self.admission.lists]
-        if self.is_fresh:
-            everything = [range(len(found)) for found in self.reading.lists]
-            draft = self.build(everything, due, in_request)
+        kept = self._window_and(due)
+        if loans:
+            for index, listed in enumerate(self.admission.lists):
+                kept[index] -= tools.borrow_items(listed, index, due[index], loans)
+        draft = self.build([sorted(positions) for positions in kept], due, in_request, loans)
+        if self.is_fresh and budget.skips_first_call(draft.saved, draft.size):
             # If the conversation goes on after all, its next call carries everything.
-            return Draft.of(self.span) if budget.skips_first_call(draft.saved, draft.size) else draft
+            return Draft.of(self.span)
+        return draft
+
+    def _window_and(self, due: Selection) -> list[set[int]]:
+        """Of each list, the window and the steps that hold an item that is due. A fresh call keeps all."""
+        if self.is_fresh:
+            return [set(range(len(found))) for found in self.reading.lists]
         kept = self.windows()
         if self.options.policy.is_restorable:
             for found, positions, owed in zip(self.reading.lists, kept, due, strict=True):
                 if not positions.issuperset(owed):
                     positions.update(window.whole_steps(found.outline.roles, owed))
-        return self.build([sorted(positions) for positions in kept], due, in_request)
+        return kept
 
     def windows(self) -> list[set[int]]:
         """What each list keeps even if all of it has been delivered."""
@@ -69,18 +80,26 @@ class AdmittedCall(Admitted, kw_only=True):
                 windows.append(set() if policy.omits_instructions_and_tools else set(range(len(found))))
         return windows
 
-    def build(self, kept: Selection, due: Selection, in_request: Carried = NOTHING) -> Draft:
-        """The span with the items at `kept`, which must include those at `due`."""
+    def build(
+        self, kept: Selection, due: Selection, in_request: Carried = NOTHING, loans: Loans | None = None
+    ) -> Draft:
+        """The span with the items at `kept`. Those at `due` must be among them, or in `loans`."""
         body, described = self.reading.body(), Layout(hint.ABSENT, False, [])
         self._cut_lists(kept, body, described)
         attributes, events = body.spliced(), body.events
         carried, saved = self._carrying(due), self._bytes_left_out(kept)
 
-        if removal := self._remove_repeats(attributes, events, kept, carried, in_request):
-            carried.pieces[self.pool] = removal.tally.given
+        tally = None
+        if removal := self._remove_repeats(attributes, events, kept, carried, in_request, loans):
+            tally = removal.tally
+            loans, carried.pieces[self.pool] = tally.loans, tally.given
             attributes, events = changed_content(attributes, events, removal.changes)
             removal.describe(described, len(events))
             saved += removal.saved
+        self.note_loans(loans, described, carried)
+        if offering := self.note_offers(tally, carried):
+            for listed, positions in zip(self.admission.lists, kept, strict=True):
+                tools.offer_items(listed, positions, tally, offering)
 
         omitted = self._messages_left_out(kept)
         if omitted and self.place.kind is Kind.CALL:
@@ -93,7 +112,7 @@ class AdmittedCall(Admitted, kw_only=True):
             attributes |= self.bookkeeping(described)
         saved -= _OWN_BYTES + len(attributes.get(LAYOUT, ""))
         span = self.span.with_content(attributes, events)
-        return Draft(span, span_size(span), carried, saved)
+        return Draft(span, span_size(span), carried, saved, loans)
 
     def bookkeeping(self, described: Layout) -> dict[str, str | int]:
         ledger, pool = self.admission.ledger.id, self.pool.id
@@ -154,33 +173,21 @@ class AdmittedCall(Admitted, kw_only=True):
         kept: Selection,
         carried: Carried,
         in_request: Carried,
+        loans: Loans | None,
     ) -> Removal | None:
         """From the span's content after its lists were cut."""
         policy = self.options.policy.repeats
         if policy is None or not (long := long_texts(attributes, events, policy)):
             return None
         setting = self.setting(has_ledger=True, is_fresh=self.is_fresh)
-        candidates = candidates_of(long, attributes, events, policy, setting, self._list_places(kept))
+        candidates = candidates_of(
+            long, attributes, events, policy, setting, places_of(self.reading.lists, kept)
+        )
         is_catch_up = any(not each.again.isdisjoint(numbers) for each, numbers in carried.numbers.items())
         return remove_repeats(
             candidates,
-            lambda: self.new_tally(in_request),
+            lambda: self.new_tally(in_request, loans),
             policy,
             is_stale=not self.is_fresh,
             is_catch_up=is_catch_up,
         )
-
-    def _list_places(self, kept: Selection) -> dict[str, tuple[ListPlace, ...]]:
-        """The lists that the ledger numbers in JSON text, by attribute."""
-        places: dict[str, tuple[ListPlace, ...]] = {}
-        roles = ""
-        for found, positions in zip(self.reading.lists, kept, strict=True):
-            if not window.is_opaque(found.outline.roles):
-                # A list without roles is taken to end as the form before it does.
-                roles = "".join(found.outline.roles[position] for position in positions)
-            codec, attribute, path = found.address
-            is_in_event = codec.startswith(in_event.PREFIX)
-            if is_in_event or codec in (json_text.CODEC, json_text.SINGLE_CODEC):
-                place = ListPlace(() if is_in_event else path, window.questions_and_last(roles))
-                places[attribute] = (*places.get(attribute, ()), place)
-        return places

@@ -40,6 +40,8 @@ class Place(Struct):
     agent: Hashable | None
     #: Under the implicit root, strangers share one owner.
     is_root: bool
+    #: With whose spans it may share instructions and tools, if it may.
+    service: bytes | None
     epoch: Epoch = ALWAYS
 
 
@@ -50,8 +52,9 @@ def is_mark(event_name: object) -> bool:
 class Places:
     def __init__(self, options: Options, across_instances: bool) -> None:
         self._per_trace = options.share_within == "trace"
-        self._agent_first = options.policy.ledgers_end_with_agent
+        self._ledgers_end_with_agent = options.policy.ledgers_end_with_agent
         self._across_instances = across_instances
+        self._shares_across_sessions = options.shares_across_sessions
         #: By owner, by session, and by the id of an agent or another span with calls below it.
         self._marks = MarkTable(int(options.max_state_bytes * MARKS_SHARE))
         #: For each agent, the owners of its calls that outlive it. A mark on the agent must reach them.
@@ -64,14 +67,20 @@ class Places:
             self._note_owner(lineage.ids[agent_at], place.owner)
         if self._marks:
             nearby = lineage.ids if agent_at is None else lineage.ids[: agent_at + 1]
-            marks = list(map(self._marks.get, nearby))
-            for times in marks if place.agent is None else ():
-                self._marks.add(place.owner, times)
-            marks.append(self._marks.get(place.owner))
-            if place.tenant.session is not None or place.agent is None:
-                marks.append(self._marks.get(_session_target(place.tenant.session)))
-            place.epoch = epoch_of(span.start_time, marks)
+            place.epoch = epoch_of(span.start_time, self._marks_reaching(place, nearby))
         return place
+
+    def _marks_reaching(self, place: Place, nearby: list[Hashable]) -> list[Times]:
+        """Those on the span and its ancestors up to its agent, on its owner, and on its session."""
+        marks = [self._marks.get(span_id) for span_id in nearby]
+        if place.agent is None:
+            # The owner outlives those spans, and must remember their marks.
+            for times in marks:
+                self._marks.add(place.owner, times)
+        marks.append(self._marks.get(place.owner))
+        if place.tenant.session is not None or place.agent is None:
+            marks.append(self._marks.get(_session_target(place.tenant.session)))
+        return marks
 
     def note_marks(self, span: Span, lineage: Lineage, credential: bytes = b"") -> None:
         """Note the marks among a span's events."""
@@ -118,33 +127,46 @@ class Places:
         """Also where in the lineage the nearest agent is."""
         tenant = tenant_of(lineage.facts)
         agents = {at: facts.agent for at, facts in enumerate(lineage.facts) if facts.agent is not None}
-        agent_at, has_session = next(iter(agents), None), tenant.session is not None
+        agent_at = next(iter(agents), None)
+        has_session = tenant.session is not None
+        # Without a session, the nearest agent's span owns the ledgers, and they end with it.
         agent = None
-        if agent_at is not None and (self._agent_first or not has_session):
+        if agent_at is not None and (self._ledgers_end_with_agent or not has_session):
             agent = lineage.ids[agent_at]
+
         resource = _resource_key(origin, self._across_instances and has_session)
-        trace = None if has_session and not self._per_trace else trace_id
-        whose = _digest((credential, resource, tenant.user, tenant.session))
-        pool_owner = whose if trace is None else b"%s%x" % (whose, trace)
+        whose = digest_of((credential, resource, tenant.user, tenant.session))
+        # A pool is a session's, or else a trace's.
+        pool_trace = None if has_session and not self._per_trace else trace_id
+        pool_owner = whose if pool_trace is None else b"%s%x" % (whose, pool_trace)
+        # An ancestor that was never seen might name a session or a user, which must not be crossed.
         stays_in_trace = self._per_trace or not (has_session or lineage.is_whole)
         owner = pool_owner if stays_in_trace else whose
-        if agents:
-            owner = _digest((owner, agent, agent is None and tuple(agents.values())))
+        if agent is not None:
+            owner = digest_of((owner, agent))
+        elif agents:
+            # In a session, agents go by their names, so that each continues from one run to the next.
+            owner = digest_of((owner, None, tuple(agents.values())))
+
         is_root = agent is None and not has_session and lineage.is_whole
-        return Place(lineage.facts[0].kind, owner, pool_owner, trace, tenant, agent, is_root), agent_at
+        service = (
+            digest_of((credential, _resource_key(origin, True))) if self._shares_across_sessions else None
+        )
+        kind = lineage.facts[0].kind
+        return Place(kind, owner, pool_owner, pool_trace, tenant, agent, is_root, service), agent_at
 
 
 @lru_cache(maxsize=256)
 def _resource_key(origin: Origin, without_instance: bool) -> int:
     skipped = INSTANCE_KEYS if without_instance else ()
     attributes = sorted((key, value) for key, value in origin.resource.items() if not key.startswith(skipped))
-    return int.from_bytes(_digest(attributes), "big")
+    return int.from_bytes(digest_of(attributes), "big")
 
 
 def _session_target(session: object) -> bytes:
-    return _ROOT if session is None else _digest(str(session))
+    return _ROOT if session is None else digest_of(str(session))
 
 
-def _digest(value: Any) -> bytes:
+def digest_of(value: Any) -> bytes:
     """Ids of any length as 16 bytes. This keeps tenants apart, so the hash is a cryptographic one."""
     return blake2b(repr(value).encode(), digest_size=16).digest()

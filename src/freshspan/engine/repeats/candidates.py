@@ -13,7 +13,7 @@ from freshspan.conventions import texts
 from freshspan.engine.repeats.policy import MIN_BYTES, RepeatPolicy
 from freshspan.engine.repeats.pool import Level
 from freshspan.engine.repeats.rules import Rule
-from freshspan.engine.repeats.settings import Attribute, ListPlace, Setting, form_of, level_of
+from freshspan.engine.repeats.settings import Attribute, ListPlaces, Setting, form_of, level_of
 from freshspan.spans import Event
 
 #: In place of an event's index, for an attribute of the span itself.
@@ -21,6 +21,7 @@ ON_SPAN = -1
 
 _INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
 _MAX_BYTES_PER_CHARACTER = 4
+_SYSTEM_MESSAGE_EVENT = "gen_ai.system.message"
 
 #: Texts with their keys, by the index of the event that has them, or `ON_SPAN`.
 LongTexts = dict[int, list[tuple[str, str]]]
@@ -73,16 +74,20 @@ def candidates_of(
     events: Sequence[Event],
     policy: RepeatPolicy,
     setting: Setting,
-    lists: Mapping[str, tuple[ListPlace, ...]],
+    lists: ListPlaces,
 ) -> list[Candidate]:
     """The texts to cut. Those that others may rely on come first."""
     found: list[Candidate] = []
     for at, pairs in long.items():
         event = None if at == ON_SPAN else events[at]
         in_viewed_event = event is not None and event.name.startswith(texts.VIEWED_EVENTS)
+        in_system_message = event is not None and event.name == _SYSTEM_MESSAGE_EVENT
         own = []
         for key, value in pairs:
-            treatment = _treatment(key, policy, setting, bool(event), in_viewed_event, lists.get(key, ()))
+            is_in_instructions = in_system_message or key.startswith(lists.flat_instructions)
+            form = form_of(key, in_viewed_event)
+            attribute = Attribute(key, form, lists.in_json.get(key, ()), is_in_instructions)
+            treatment = _treatment(attribute, policy, setting, in_event=event is not None)
             if treatment and len(text := _utf8(value)) >= treatment.min_bytes:
                 own.append(Candidate(at, key, text, treatment))
         found += _with_lasting_keys(own, event.attributes if event else attributes)
@@ -100,14 +105,9 @@ def _utf8(value: str) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _treatment(
-    key: str,
-    policy: RepeatPolicy,
-    setting: Setting,
-    in_event: bool,
-    in_viewed_event: bool,
-    lists: tuple[ListPlace, ...],
+    attribute: Attribute, policy: RepeatPolicy, setting: Setting, in_event: bool
 ) -> Treatment | None:
-    attribute = Attribute(key, form_of(key, in_viewed_event), lists)
+    key, lists = attribute.key, attribute.lists
     rule = None if texts.UNTOUCHED.search(key) else policy.rule_for(attribute, setting)
     if rule is None:
         return None

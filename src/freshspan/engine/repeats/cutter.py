@@ -68,14 +68,14 @@ class Cutter:
         if (piece := tally.find(digest)) and (known := self._known_text(text, digest, piece, rule)):
             return known
         if not rule.looks_inside or depth >= MAX_DEPTH:
-            return text, _given_whole(tally.give(digest), text)
+            return text, _given_whole(tally.give(digest, rule), text)
 
         before = tally.enter()
         stored, shape = (text, KEPT) if is_escaped else self._inside(text, rule, depth, is_text=True)
         if shape == KEPT and self._cuts_lines and rule.text is not RepeatedText.STAYS:
-            stored, shape = cut_lines(text, tally, rule.text, self._min_bytes)
+            stored, shape = cut_lines(text, tally, rule, self._min_bytes)
         # A text that grows will not come again, so no catch-up could mend its loss.
-        given = tally.leave_and_give(before, digest, same_request_only=tally.is_growing(before))
+        given = tally.leave_and_give(before, digest, rule, same_request_only=tally.is_growing(before))
         if given is None:
             return stored, shape
         return stored, _given_whole(given, text) if shape == KEPT else GIVEN + shape
@@ -86,7 +86,7 @@ class Cutter:
         if rule.text is not RepeatedText.STAYS:
             tally.has_seen_before = True
         if tally.may_take(piece, rule.text):
-            tally.take(piece)
+            tally.take(piece, len(text))
             return notes.note(len(text)), NOTE
         if rule.drops_items or not tally.is_at_hand(piece):
             return None
@@ -95,7 +95,7 @@ class Cutter:
         if not piece.lines:
             return None
         # A model call numbers even this copy, so that its other forms can rely on this span alone.
-        return text, _given_whole(tally.give(digest), text)
+        return text, _given_whole(tally.give(digest, rule), text)
 
     # Objects
 
@@ -109,7 +109,7 @@ class Cutter:
         if piece and tally.is_at_hand(piece):
             stub = notes.emptied(text)
             if rule.empties_object and (stub == b"{}" or (stub == b"[]" and rule.array_is_one_piece)):
-                tally.take(piece)
+                tally.take(piece, len(text))
                 return stub, EMPTY
             return self._inside(text, rule, depth, is_text=is_text) if rule.drops_items else (text, KEPT)
         if piece and rule.empties_object:
@@ -121,7 +121,7 @@ class Cutter:
             # A state that grows will not come again, so it is not worth a number.
             tally.leave(before)
             return stored, shape
-        given = tally.leave_and_give(before, digest)
+        given = tally.leave_and_give(before, digest, rule)
         if given is None:
             return stored, shape
         return stored, _given_whole(given, text) if is_text and shape == KEPT else GIVEN + shape
@@ -172,6 +172,8 @@ class Cutter:
         """An array that keeps all its items. They are no pieces, but what is inside them may be."""
         cuts = {}
         for at, item in self._long_children(way, split, depth):
+            if depth == 1:
+                self._tally.item = at
             cuts[at] = item, self._inside_item(item, way, rule.for_item(at, len(split.children)), depth)
         return _joined(text, way, split, cuts)
 
@@ -188,7 +190,7 @@ class Cutter:
         signs, is_changed, at = [], bool(runs), 0
         while at < count:
             if run := runs.get(at):
-                tally.take_run([piece for piece in droppable[run.start : run.stop] if piece])
+                tally.take_run(droppable[run.start : run.stop], split.children[run.start : run.stop])
                 signs.append(f"{len(run)}{DROPPED}")
                 at = run.stop
                 continue
@@ -213,7 +215,7 @@ class Cutter:
         piece = tally.find(digest)
         if piece and tally.is_at_hand(piece):
             if rule.empties_object and len(item) >= self._min_bytes and notes.emptied(item) == b"{}":
-                tally.take(piece)
+                tally.take(piece, len(item))
                 return b"{}", EMPTY
             return self._inside_item(item, way, rule, depth) if rule.drops_items else (item, KEPT)
         if piece and rule.drops_items:
@@ -226,7 +228,7 @@ class Cutter:
             # As in `_container`. If it does come again, with an item after it, it is given then.
             tally.leave(before)
             return stored, shape
-        return stored, GIVEN + shape if tally.leave_and_give(before, digest, after) else shape
+        return stored, GIVEN + shape if tally.leave_and_give(before, digest, rule, after) else shape
 
     def _inside_item(self, item: bytes, way: str, rule: Rule, depth: int) -> Stored:
         if len(item) < self._min_bytes or depth >= MAX_DEPTH:

@@ -3,7 +3,7 @@
 from itertools import groupby, pairwise
 from zlib import crc32
 
-from freshspan.engine.repeats.rules import RepeatedText
+from freshspan.engine.repeats.rules import Rule
 from freshspan.engine.repeats.tally import Tally
 from freshspan.layout.pieces import notes, shapes, splitting
 from freshspan.layout.pieces.shapes import DROPPED, GIVEN, KEPT, NOTE
@@ -14,7 +14,7 @@ _MEAN_BYTES = 300
 _BLANK_LINES = (b"\n", b"\r\n", b"\\n")
 
 
-def cut_lines(text: bytes, tally: Tally, when: RepeatedText, min_bytes: int) -> tuple[bytes, str]:
+def cut_lines(text: bytes, tally: Tally, rule: Rule, min_bytes: int) -> tuple[bytes, str]:
     """The text as it is to be stored, and its shape."""
     lines = splitting.split_lines(text)
     bounds = list(pairwise([0, *_group_ends(lines, text)]))
@@ -23,13 +23,13 @@ def cut_lines(text: bytes, tally: Tally, when: RepeatedText, min_bytes: int) -> 
     groups = [b"".join(lines[start:end]) for start, end in bounds]
     digests = [tally.digest(group) for group in groups]
     pieces = [tally.find(digest) for digest in digests]
-    repeats = [piece is not None and tally.may_take(piece, when) for piece in pieces]
+    repeats = [piece is not None and tally.may_take(piece, rule.text) for piece in pieces]
     parts, signs = [], []
     for is_repeat, run in groupby(range(len(groups)), key=repeats.__getitem__):
         positions = list(run)
         stretch = b"".join(groups[positions[0] : positions[-1] + 1])
         if is_repeat and len(stretch) >= min_bytes:
-            tally.take_run([piece for at in positions if (piece := pieces[at])])
+            tally.take_run([pieces[at] for at in positions], [groups[at] for at in positions])
             parts.append(notes.note(len(stretch)) + splitting.line_end(stretch))
             signs += [NOTE, *[DROPPED] * (len(positions) - 1)]
             continue
@@ -37,7 +37,7 @@ def cut_lines(text: bytes, tally: Tally, when: RepeatedText, min_bytes: int) -> 
         for at in positions:
             # The last group of a growing text changes, and would interrupt the numbers.
             follows_on = 0 < at < len(groups) - 1
-            tally.give(digests[at], after=tally.find(digests[at - 1]) if follows_on else None)
+            tally.give(digests[at], rule, after=tally.find(digests[at - 1]) if follows_on else None)
             start, end = bounds[at]
             signs.append(GIVEN + shapes.lines(end - start))
     return b"".join(parts) if NOTE in signs else text, shapes.write(splitting.LINES, signs)

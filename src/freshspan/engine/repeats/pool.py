@@ -22,7 +22,7 @@ from freshspan.engine.repeats.extent import Extent
 from freshspan.layout.attributes import new_id
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
-_POOL_BYTES, _PIECE_BYTES = 1700, 230
+_POOL_BYTES, _PIECE_BYTES = 1700, 240
 #: Numbers come in blocks of this many. Each array gets a block of its own, so that its items have
 #: consecutive numbers however it grows, and a layout can name them all as one run.
 _BLOCK = 1000
@@ -64,7 +64,8 @@ class Delivery(Struct, frozen=True):
 
 class Piece(Struct, eq=False, gc=False):
     number: int
-    #: The trace in which it was first seen.
+    digest: int
+    #: The trace in which it was first seen, or 0 if that was another session's.
     trace_id: int
     delivery: Delivery = Delivery()
     #: How many other pieces deep restoring it may go.
@@ -83,9 +84,9 @@ class Pool:
     #: When it was made and last used, by the clock of eviction.
     born: float
     used: float
+    #: For digests. It is secret, so that nobody can write a text that has another's digest.
+    seed: int
     id: str = field(default_factory=new_id)
-    #: For digests.
-    seed: int = field(init=False)
     #: How many requests with a span of it were delivered.
     requests: int = 0
     extent: Extent = field(default_factory=Extent)
@@ -105,10 +106,6 @@ class Pool:
     #: For the last item of each array so far, the numbers that are kept for the items after it.
     _following: dict[int, Iterator[int]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        # Python keys the hash of a string with a secret.
-        self.seed = hash(self.id) % 2**64
-
     def add(self, digest: int, trace_id: int, after: Piece | None) -> Piece:
         """Number a new piece. `after` is the item before it, if it is in an array."""
         numbers = self._following.pop(after.number, None) if after else self._loose
@@ -119,7 +116,7 @@ class Pool:
             self._following[number] = numbers
         else:
             self._loose = numbers
-        return self.pieces.setdefault(digest, Piece(number, trace_id))
+        return self.pieces.setdefault(digest, Piece(number, digest, trace_id))
 
     def settle(self, carried: Iterable[tuple[Piece, int]], resend: bool, now: float) -> None:
         """A request was delivered with these pieces, each at the levels in its bit mask."""

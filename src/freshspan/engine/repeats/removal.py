@@ -60,6 +60,7 @@ def remove_repeats(
             for candidate in candidates:
                 treatment = candidate.treatment
                 removal.tally.begin_text(
+                    candidate.key,
                     treatment.level,
                     # The messages of a catch-up are there to mend a loss.
                     stands_alone=is_catch_up and treatment.has_messages,

@@ -38,6 +38,8 @@ class Rule:
     values_are_pieces: bool = True
     #: Whether to look for pieces inside a text that is new, such as JSON in a string.
     looks_inside: bool = True
+    #: Whether the value is a model call's instructions or tools, which other sessions may borrow.
+    is_shareable: bool = False
 
     # The rules for what is inside the value. Where none is named, this same rule applies there too.
 

@@ -1,6 +1,7 @@
 """What decides the rule for one attribute: what kind of span it is on, and what its key says."""
 
-from enum import Enum, auto
+from collections.abc import Mapping
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from freshspan.conventions import texts
@@ -37,9 +38,20 @@ class ListPlace(NamedTuple):
     path: Path
     #: The turn's question and the last message, counted from the end.
     latest_messages: tuple[int, ...]
+    #: How many of its first messages are instructions.
+    instructions: int
 
 
-class Form(Enum):
+class ListPlaces(NamedTuple):
+    """Where the lists that a ledger numbers stand on a span, once they are cut to their windows."""
+
+    #: Those in JSON text, by attribute.
+    in_json: Mapping[str, tuple[ListPlace, ...]] = {}
+    #: How the keys of the flat messages begin that are instructions.
+    flat_instructions: tuple[str, ...] = ()
+
+
+class Form(IntEnum):
     """How viewers such as Phoenix treat an attribute."""
 
     #: One field of a message or tool, which they show as such: `llm.input_messages.0.message.content`.
@@ -56,6 +68,8 @@ class Attribute(NamedTuple):
     key: str
     form: Form
     lists: tuple[ListPlace, ...]
+    #: Whether it is a field of a flat message, or of a message event, that holds instructions.
+    is_in_instructions: bool
 
 
 def form_of(key: str, in_viewed_event: bool) -> Form:
