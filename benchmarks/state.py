@@ -17,6 +17,7 @@ from freshspan.demo.comparison import complete_provider
 #: A quarter of the default, which fills sooner.
 _CAP = 16_000_000
 _KIND = "openinference.span.kind"
+_FIRST_TEXT = "llm.input_messages.0.message.content"
 
 
 def call(topic: int, first: int, last: int, session: bool = True) -> dict:
@@ -58,10 +59,16 @@ def with_state() -> Iterator[dict]:
 
 
 def with_documents() -> Iterator[dict]:
-    """Tool spans whose strings are long enough to be remembered both as written and as decoded."""
     for topic in range(4_000):
         documents = {f"file {at}": f"{topic} {at} {'.' * 1100}" for at in range(20)}
         yield {_KIND: "TOOL", "session.id": f"session-{topic}", "output.value": json.dumps(documents)}
+
+
+def with_own_instructions() -> Iterator[dict]:
+    """Every session has instructions of its own, so all offer them and none is shared."""
+    for topic in range(4_000):
+        rules = "\n\n".join(f"Rule {at} of {topic} {'.' * 80}" for at in range(30))
+        yield call(topic, 0, 2) | {"llm.input_messages.0.message.role": "system", _FIRST_TEXT: rules}
 
 
 #: What each plays, and whether its requests succeed.
@@ -74,12 +81,15 @@ SCENARIOS = {
     "sessions of chain spans with state": (with_state, True),
     "sessions of tool spans with long strings": (with_documents, True),
     "sessions of 345 messages, every request failing": (long, False),
+    "sessions that offer instructions of their own": (with_own_instructions, True),
 }
 
 
 def measure(name: str) -> int:
     play, succeeds = SCENARIOS[name]
-    processor = freshspan.FreshnessSpanProcessor(SimpleSpanProcessor(Discard(succeeds)), max_state_bytes=_CAP)
+    options = {"window": "delta", "share_within": "service"} if play is with_own_instructions else {}
+    stock = SimpleSpanProcessor(Discard(succeeds))
+    processor = freshspan.FreshnessSpanProcessor(stock, max_state_bytes=_CAP, **options)
     provider = complete_provider("benchmark")
     provider.add_span_processor(processor)
     tracer, before = provider.get_tracer("state"), peak_bytes()

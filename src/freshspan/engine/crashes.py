@@ -8,7 +8,7 @@ before the failure is suspect, and its next call carries that content again.
 from collections.abc import Iterable
 
 from freshspan.engine.history.ledger import Ledger
-from freshspan.engine.lately import PERIOD_SECONDS
+from freshspan.engine.lately import PERIOD_SECONDS, Lately
 from freshspan.engine.repeats.pool import Pool
 from freshspan.engine.requests.request_limit import MIN_BYTES
 
@@ -49,9 +49,12 @@ class CrashWatch:
         delivered_at = self._suspects.pop(pool)
         pool.next_mend = pool.requests + _REQUESTS_BETWEEN_MENDS
         pool.send_again(pool.requests_lately.lowest(delivered_at))
+        # Starting these records anew means that no further failure sends the same messages once more.
+        pool.requests_lately = Lately()
         for ledger in ledgers:
             for numbering in ledger.lists.values():
                 numbering.send_again(numbering.delivered_lately.lowest(delivered_at))
+                numbering.delivered_lately = Lately()
 
     def forget(self, pool: Pool) -> None:
         self._delivered_at.pop(pool, None)
