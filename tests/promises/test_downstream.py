@@ -64,7 +64,8 @@ def test_a_lost_span_is_named_and_leaves_a_gap_in_later_prompts(rig):
     assert raised.value.span_ids == [f"{span.context.span_id:016x}" for span in spans[2:]]
     assert list(raised.value.missing_calls.values()) == [[range(3, 4)]]
     whole = raw_messages(rig.stock.delivered[-1])
-    assert raw_messages(freshspan.restore(spans, partial=True)[-1]) == whole[:4] + whole[6:]
+    noted = whole[6] | {"content": f"[freshspan: 2 messages missing]\n{whole[6]['content']}"}
+    assert raw_messages(freshspan.restore(spans, partial=True)[-1]) == [*whole[:4], noted, *whole[7:]]
     (state, *_) = Archive(map(view, spans)).restore(view(spans[-1])).lists.values()
     assert (list(state.gaps), state.carried) == ([4, 5], [0, 10, 11])
 

@@ -131,7 +131,9 @@ def test_a_refused_message_is_tried_once_and_is_a_reported_gap(caplog):
     assert "restore will report a gap" in caplog.text
     restored = freshspan.restore(stage.sink.delivered, partial=True)
     assert [span.attributes["freshspan.missing"] for span in restored] == [1, 1, 1, 1]
-    assert raw_messages(restored[-1]) == [system(), *with_giant(4)[2:]]
+    after_gap, *rest = with_giant(4)[2:]
+    noted = after_gap | {"content": f"[freshspan: 1 message missing]\n{after_gap['content']}"}
+    assert raw_messages(restored[-1]) == [system(), noted, *rest]
 
 
 @pytest.mark.parametrize("kind", ["TOOL", "LLM"])

@@ -71,6 +71,11 @@ class ListLayout(msgspec.Struct, array_like=True):
     def length(self) -> int:
         return sum(self.presence)
 
+    @property
+    def carried(self) -> int:
+        """How many of the items the span carries."""
+        return sum(self.presence[::2])
+
     def present(self) -> list[int]:
         """The positions in the whole list of the items that the span carries."""
         positions: list[int] = []

@@ -95,7 +95,7 @@ class Catalog:
         else:
             archive = Archive()
         caller = self._callers.get(key_of(span)) or self.tree.place(span)
-        call = read_call(span, archive.restore(span), caller, self._reader)
+        call = read_call(span, archive.restore(span, notes_in_lists=False), caller, self._reader)
         call.tenant_ends = self._by_tenant.get(caller.tenant, [key_of(span)])[-1][2]
         return call
 

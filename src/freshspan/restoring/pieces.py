@@ -1,122 +1,107 @@
-"""The pieces that the spans of one pool give, and the filling of holes from them."""
+"""The pieces that the spans of each pool give or borrow, and which copy of one to prefer."""
 
-from freshspan.layout.pieces import MAX_TEXT_BYTES, notes, quoting
-from freshspan.restoring.templates import Hole, Quoted, Template, is_whole
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-#: Far more than export makes: pieces within pieces, and strings within strings.
-_MAX_DEPTH = 120
-#: How many copies with holes are kept of one piece from one attribute.
-_MAX_COPIES = 8
-_MAX_REMEMBERED_BYTES, _RECENT_POOLS = 8 * 2**20, 16
+from openinference.semconv.trace import SpanAttributes
+
+from freshspan.restoring import swaps
+from freshspan.restoring.copies import Copy, Stamp, keep
+from freshspan.restoring.holders import Loan, NamedHolder
+from freshspan.restoring.opened import Opened
+from freshspan.restoring.templates import Template, is_whole
+
+#: People mask these two together, and often nothing else.
+_RAW_VALUES = (SpanAttributes.INPUT_VALUE, SpanAttributes.OUTPUT_VALUE)
 
 
-class FillsTooLarge(ValueError):
-    """The holes would fill to more than any span that was exported."""
+@dataclass(slots=True)
+class _PoolPieces:
+    #: By number, and then by the family of the attribute that gave them.
+    copies: dict[int, dict[str, list[Copy[Template]]]] = field(default_factory=dict)
+    #: A set that keeps its order.
+    loans: dict[Loan, None] = field(default_factory=dict)
+    neighbour_sizes: dict[int, swaps.Sizes] = field(default_factory=dict)
+    #: By a piece's number and text: when a copy in the same attribute was exported with another text.
+    replaced_at: dict[tuple[int, object], Stamp] = field(default_factory=dict)
+
+    def compare(self, number: int, one: Copy[Template], other: Copy[Template]) -> None:
+        """If two whole copies from one attribute differ, a new mask began between them."""
+        if one.content != other.content:
+            older, newer = (one, other) if one.stamp < other.stamp else (other, one)
+            key = (number, older.content[0])
+            self.replaced_at[key] = max(newer.stamp, self.replaced_at.get(key, newer.stamp))
+
+    def is_outdated(self, number: int, copy: Copy[Template]) -> bool:
+        """Whether this very text is known to have been masked since, in whichever attribute."""
+        if not self.replaced_at or not copy.is_whole:
+            return False
+        return copy.stamp < self.replaced_at.get((number, copy.content[0]), copy.stamp)
+
+
+_NO_PIECES = _PoolPieces()
 
 
 class PieceIndex:
     def __init__(self) -> None:
-        #: By number, then by the attribute that gave it: each copy, after the time at which its span began.
-        self._copies: dict[int, dict[str, list[tuple[int, Template]]]] = {}
-        #: By the attribute that asked, then by number. None for a piece that is lacking, or being filled.
-        self._filled: dict[str, dict[int, bytes | None]] = {}
-        self._filled_bytes = 0
-        self._room = self._most_filled_bytes = 0
-        self._attribute = ""
-        self._known: dict[int, bytes | None] = {}
-        #: How many pieces the latest `fill` lacked.
-        self.lacking = 0
+        self._pools: dict[str, _PoolPieces] = {}
 
-    def add(self, number: int, attribute: str, began: int, template: Template) -> None:
-        """Of an attribute's copies without holes, the earliest is kept, and then no other is needed."""
-        copies = self._copies.setdefault(number, {}).setdefault(attribute, [])
-        if copies and is_whole(copies[0][1]):
-            if is_whole(template) and began < copies[0][0]:
-                copies[0] = (began, template)
-        elif is_whole(template):
-            copies[:] = [(began, template)]
-        elif (began, template) not in copies:
-            copies.append((began, template))
-            copies.sort(key=lambda copy: copy[0])
-            # The earliest is the original, and the latest are catch-ups.
-            del copies[1 : 1 + len(copies[_MAX_COPIES:])]
-        self.forget_filled()
+    def add(self, opened: Opened) -> None:
+        if opened.pool not in self._pools:
+            self._pools[opened.pool] = _PoolPieces()
+        pool = self._pools[opened.pool]
+        for text in opened.texts:
+            if text.has_changed:
+                continue
+            for number, template in text.matcher.given:
+                copies = pool.copies.setdefault(number, {}).setdefault(text.family, [])
+                copy = Copy(opened.stamp, is_whole(template), template)
+                if copy.is_whole and copies and copies[-1].is_whole:
+                    pool.compare(number, copy, copies[-1])
+                keep(copies, copy)
+            for number, sizes in text.matcher.neighbour_sizes.items():
+                pool.neighbour_sizes[number] = pool.neighbour_sizes.get(number, swaps.NO_SIZES) | sizes
+        for entry in opened.layout.holders:
+            if entry.pieces:
+                pool.loans[Loan.of(NamedHolder.of(entry), entry.pieces, entry.their_pieces)] = None
 
-    def begin_span(self) -> None:
-        self._room = MAX_TEXT_BYTES
-        if self._filled_bytes > _MAX_REMEMBERED_BYTES:
-            self.forget_filled()
+    def copies(self, pool: str, number: int, family: str) -> list[tuple[str, Template]]:
+        """The copies for a hole in an attribute of this family, each with the pool that numbers its holes.
 
-    def fill(self, template: Template, attribute: str) -> bytes:
-        """The text with every hole filled that can be. Raises `FillsTooLarge`.
-
-        A copy from the same attribute is preferred: it went through the same redaction.
+        First comes the one that a mask on that attribute would most likely have reached.
         """
-        self.lacking, before = 0, self._filled_bytes
-        self._attribute, self._known = attribute, self._filled.setdefault(attribute, {})
-        # Pieces that are made on the way count too, or a few spans could fill the memory.
-        self._most_filled_bytes = before + 8 * MAX_TEXT_BYTES
-        text = self._joined(template, 0)
-        self._room -= len(text)
-        return text
+        places = [(pool, number)]
+        places += [(holder.pool, theirs) for holder, theirs in self._borrowed(pool, number)]
+        ranked = []
+        for its_pool, its_number in places:
+            pieces = self._of(its_pool)
+            for giver, copies in pieces.copies.get(its_number, {}).items():
+                for copy in copies:
+                    is_current = not pieces.is_outdated(its_number, copy)
+                    rank = (is_current, _closeness(family, giver), copy.stamp, copy.is_whole)
+                    ranked.append((rank, its_pool, copy.content))
+        ranked.sort(key=lambda each: each[0], reverse=True)
+        return [(its_pool, template) for _, its_pool, template in ranked]
 
-    def forget_filled(self) -> None:
-        self._filled.clear()
-        self._filled_bytes = 0
+    def holders(self, pool: str, number: int) -> set[NamedHolder]:
+        """The spans from which the pool has borrowed this piece, whether they are at hand or not."""
+        return {holder for holder, _ in self._borrowed(pool, number)}
 
-    def _joined(self, template: Template, depth: int) -> bytes:
-        parts, size = [], 0
-        for part in template:
-            if isinstance(part, Hole):
-                pieces = [
-                    self._known.get(number) or self._piece(number, depth + 1) for number in part.numbers
-                ]
-                found = list(filter(None, pieces))
-                if part.stub in notes.EMPTY_VALUES:
-                    found = [text for text in found if notes.emptied(text) == part.stub]
-                self.lacking += len(pieces) - len(found)
-                if size + sum(map(len, found)) + len(part.separator) * len(found) > self._room:
-                    raise FillsTooLarge
-                is_stub = part.stub and len(found) < len(pieces)
-                part = part.stub if is_stub else part.separator.join([*found, b""])
-            elif isinstance(part, Quoted):
-                part = quoting.quote(part.style, self._joined(part.inside, depth + 1))
-            parts.append(part)
-            if (size := size + len(part)) > self._room:
-                raise FillsTooLarge
-        return b"".join(parts)
+    def neighbour_sizes(self, pool: str, number: int) -> swaps.Sizes:
+        return self._of(pool).neighbour_sizes.get(number, swaps.NO_SIZES)
 
-    def _piece(self, number: int, depth: int) -> bytes | None:
-        if number in self._known or number not in self._copies or depth > _MAX_DEPTH:
-            return None
-        # Until it is filled, a piece that leads back to it finds it lacking.
-        self._known[number], lacking = None, self.lacking
-        by_attribute = self._copies[number]
-        others = (copy for name, copies in by_attribute.items() if name != self._attribute for copy in copies)
-        ranked = sorted(others, key=lambda copy: (not is_whole(copy[1]), copy[0]))
-        for _, template in (*by_attribute.get(self._attribute, ()), *ranked):
-            self.lacking = 0
-            text = self._joined(template, depth)
-            if not self.lacking:
-                self._known[number] = text
-                self._filled_bytes += 0 if is_whole(template) else len(text)
-                if self._filled_bytes > self._most_filled_bytes:
-                    raise FillsTooLarge
-                break
-        self.lacking = lacking
-        return self._known[number]
+    def _borrowed(self, pool: str, number: int) -> Iterator[tuple[NamedHolder, int]]:
+        for loan in self._of(pool).loans:
+            theirs = loan.their_number(number)
+            if theirs is not None:
+                yield loan.holder, theirs
+
+    def _of(self, pool: str) -> _PoolPieces:
+        return self._pools.get(pool, _NO_PIECES)
 
 
-class PieceIndexes:
-    """An index for each pool. Only those used last remember the pieces that they have filled."""
-
-    def __init__(self) -> None:
-        self._by_pool: dict[str, PieceIndex] = {}
-        self._recent: dict[str, PieceIndex] = {}
-
-    def of(self, pool: str) -> PieceIndex:
-        if pool not in self._recent:
-            self._recent[pool] = self._by_pool.setdefault(pool, PieceIndex())
-            if len(self._recent) > _RECENT_POOLS:
-                self._recent.pop(next(iter(self._recent))).forget_filled()
-        return self._recent[pool]
+def _closeness(taker: str, giver: str) -> int:
+    """How likely it is that a mask which covers the one attribute covers the other."""
+    if giver == taker:
+        return 2
+    return 1 if giver in _RAW_VALUES and taker in _RAW_VALUES else 0

@@ -7,8 +7,11 @@ from typing import NamedTuple
 from msgspec import structs
 
 from freshspan.layout import Address
-from freshspan.restoring.item_index import Positions
+from freshspan.layout.attributes import BOOKKEEPING, MISSING, REASON, UNORDERED
+from freshspan.restoring.positions import Positions
 from freshspan.spans import Origin, Span
+
+_LISTED_RUNS = 20
 
 
 class ListState(NamedTuple):
@@ -17,7 +20,8 @@ class ListState(NamedTuple):
     length: int
     #: The items that the bounded span carried itself.
     carried: Sequence[int]
-    #: The items that could not be found. The restored list has all the others, in order.
+    #: The items that could not be found. The restored list has all the others, in order. One of tools or
+    #: instructions also has an item for each gap's note.
     gaps: Positions
 
 
@@ -26,7 +30,7 @@ class Restored:
     """A span as far as it could be rebuilt, and what it lacks."""
 
     span: Span
-    #: How many messages it lacks; at least 1 if it is incomplete in any way.
+    #: How many messages, tools, instructions and parts of values it lacks. 0 only if it is whole.
     missing: int = 0
     reason: str = ""
     ledger: str | None = None
@@ -37,6 +41,12 @@ class Restored:
     lists: Mapping[Address, ListState] = field(default_factory=dict)
     #: The attributes, its own or its events', in which holes remain.
     with_holes: frozenset[str] = frozenset()
+    #: How many of `missing` are whole messages.
+    missing_messages: int = 0
+    #: The trace id and span id of each holder of shared instructions or tools that it lacks.
+    missing_holders: Sequence[tuple[int, int]] = ()
+    #: Whether nothing was put back, because the span would have grown too large.
+    is_too_large: bool = False
 
     def describe(self) -> str:
         """One line on an incomplete span, with no content."""
@@ -45,12 +55,25 @@ class Restored:
             line += f" (call {self.call} of ledger {self.ledger})"
         line += f": {self.reason}"
         if self.missing_calls:
-            runs = [
-                f"{r.start}" if r.stop == r.start + 1 else f"{r.start}-{r.stop - 1}"
-                for r in self.missing_calls
-            ]
-            line += f"; missing or damaged calls: {', '.join(runs[:20])}{', ...' if runs[20:] else ''}"
+            line += f"; missing or damaged calls: {_listed(self.missing_calls)}"
         return line
+
+
+def _listed(runs: Sequence[range]) -> str:
+    listed = [f"{run[0]}" if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:_LISTED_RUNS]]
+    if len(runs) > _LISTED_RUNS:
+        listed.append("...")
+    return ", ".join(listed)
+
+
+def finished(span: Span, missing: int) -> Span:
+    """The span without freshspan's attributes, but with the count of what it lacks."""
+    attributes = dict(span.attributes)
+    for key in (*BOOKKEEPING, UNORDERED, MISSING, REASON):
+        attributes.pop(key, None)
+    if missing:
+        attributes[MISSING] = missing
+    return span.with_content(attributes, span.events)
 
 
 class MissingSpansError(LookupError):

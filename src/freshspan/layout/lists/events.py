@@ -42,7 +42,12 @@ class EventList(SpanList):
         if original and original.times:
             times = accumulate(original.times)
             items = [replace(item, timestamp=time) for item, time in zip(items, times, strict=True)]
-        indices = unpack_numbers(original.indices) if original and original.indices else range(len(items))
+        indices: Sequence[int]
+        if original and original.indices:
+            indices = unpack_numbers(original.indices)
+        else:
+            first = self.outline.indices[0] if self.outline.indices else 0
+            indices = range(first, first + len(items))
         events: list[Event] = []
         for placed, (index, item) in enumerate(zip(indices, items, strict=True)):
             events += others[len(events) - placed : index - placed]
