@@ -150,7 +150,7 @@ def test_if_restoring_fails_the_reply_goes_out_as_it_came(phoenix):
     assert "freshspan" in reply["data"]["node"]["attributes"]
 
 
-@pytest.mark.parametrize(("fails", "missing"), [(at_the_lookup, "unknown"), (at_the_sources, 8)])
+@pytest.mark.parametrize(("fails", "missing"), [(at_the_lookup, "unknown"), (at_the_sources, 6)])
 def test_an_example_that_could_not_be_restored_says_so(fails, missing):
     with asking(Phoenix(fails=fails)) as ask:
         example = ask(of_the_span("asExampleRevision { input metadata }"))["data"]["node"][

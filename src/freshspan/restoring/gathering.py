@@ -68,8 +68,8 @@ class Gatherer:
                 carried += range(position, position + len(numbers))
                 continue
             held = self._choose_all(chosen, numbers, room - size)
-            items += [chosen.values[number] for number in held]
-            size += sum([chosen.sizes[number] for number in held])
+            items += map(chosen.values.__getitem__, held)
+            size += sum(map(chosen.sizes.__getitem__, held))
             if size > room:
                 raise FillsTooLarge
             for number in chosen.incomplete.keys() & held if chosen.incomplete else ():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from msgspec.structs import replace
@@ -48,11 +48,13 @@ class EventList(SpanList):
         else:
             first = self.outline.indices[0] if self.outline.indices else 0
             indices = range(first, first + len(items))
+        # Each message goes to its index, and the other events fill the places between.
         events: list[Event] = []
-        for placed, (index, item) in enumerate(zip(indices, items, strict=True)):
-            events += others[len(events) - placed : index - placed]
+        remaining = iter(others)
+        for index, item in zip(indices, items, strict=True):
+            events += islice(remaining, max(index - len(events), 0))
             events.append(item)
-        body.events = events + others[len(events) - len(items) :]
+        body.events = [*events, *remaining]
 
     def keep(self, body: SpanBuilder, runs: Sequence[range]) -> None:
         indices = self.outline.indices

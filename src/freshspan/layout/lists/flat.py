@@ -1,7 +1,7 @@
 """Lists spread over attributes named `PREFIX.N.FIELD`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress, count, repeat
 from operator import contains
@@ -30,9 +30,12 @@ class FlatList(SpanList):
     values: list[Any]
 
     def item(self, position: int) -> dict[str, Any]:
-        start, end = self.outline.ends[position - 1] if position else 0, self.outline.ends[position]
-        skip = len(f"{self.address.attribute}.{self.outline.indices[position]}.")
-        return {self.keys[i][skip:]: self.values[i] for i in range(start, end)}
+        prefix = f"{self.address.attribute}.{self.outline.indices[position]}."
+        return {self.keys[at].removeprefix(prefix): self.values[at] for at in self._attributes_of(position)}
+
+    def _attributes_of(self, position: int) -> range:
+        ends = self.outline.ends
+        return range(ends[position - 1] if position else 0, ends[position])
 
     def value(self, position: int) -> dict[str, Any]:
         return self.item(position)
@@ -46,12 +49,11 @@ class FlatList(SpanList):
                 attributes[prefix + name] = value
 
     def keep(self, body: SpanBuilder, runs: Sequence[range]) -> None:
-        attributes, keys, values, prefix = body.attributes, self.keys, self.values, self.address.attribute
-        ends, indices = self.outline.ends, self.outline.indices
         for index, position in enumerate(chain(*runs)):
-            old, new = f"{prefix}.{indices[position]}", f"{prefix}.{index}"
-            for i in range(ends[position - 1] if position else 0, ends[position]):
-                attributes[keys[i].replace(old, new, 1)] = values[i]
+            old = f"{self.address.attribute}.{self.outline.indices[position]}"
+            new = f"{self.address.attribute}.{index}"
+            for at in self._attributes_of(position):
+                body.attributes[self.keys[at].replace(old, new, 1)] = self.values[at]
 
     def leave(self, body: SpanBuilder) -> None:
         body.attributes.update(zip(self.keys, self.values, strict=True))
@@ -66,34 +68,54 @@ def take(
 ) -> tuple[list[FlatList], Mapping[str, Any]]:
     """Split attributes into the list under `prefix`, if there is one, and all the others."""
     dotted = f"{prefix}."
-    first = next(compress(count(), map(contains, attributes, repeat(dotted))), None)
+    all_keys = list(attributes)
+    first = next(_places_containing(dotted, all_keys), None)
     if first is None:
         return [], attributes
-    address, other_keys, other_values = Address(CODEC, prefix), list(attributes), list(attributes.values())
-    keys, values = other_keys[first:], other_values[first:]
-    builder = OutlineBuilder(recall(address), _FlatHasher(keys, values))
-    outline, known = builder.outline, builder.outline.end
-    # What is proved stays in the list, and the rest is put after it in order.
-    del other_keys[first : first + known], other_values[first : first + known], keys[known:], values[known:]
+    all_values = list(attributes.values())
+    address = Address(CODEC, prefix)
 
-    others, rest = dict(zip(other_keys, other_values, strict=True)), other_keys[first:]
-    items: dict[int, dict[str, Any]] = {}
-    for key in compress(rest, map(contains, rest, repeat(dotted))):
-        if key.startswith(dotted) and (match := _INDEX_AND_FIELD.fullmatch(key, len(dotted))):
-            items.setdefault(int(match[1]), {})[match[2]] = others.pop(key)
-    if items and known and min(items) <= outline.indices[-1]:
+    # The attributes from `first` on mostly repeat the last call's list. The builder takes those over unread.
+    hasher = _FlatHasher(all_keys[first:], all_values[first:])
+    builder = OutlineBuilder(recall(address), hasher)
+    outline = builder.outline
+    known = outline.end
+    unread = first + known
+    others = dict(
+        zip(all_keys[:first] + all_keys[unread:], all_values[:first] + all_values[unread:], strict=True)
+    )
+    new_items = _take_items(others, all_keys[unread:], dotted)
+    if new_items and known and min(new_items) <= outline.indices[-1]:
         # An item that seemed unchanged has a further field somewhere else.
         return take(attributes, prefix, list_kind, recall_nothing)
 
-    for index, fields in sorted(items.items()):
-        keys += map(f"{dotted}{index}.".__add__, fields)
+    # The hasher's lists become the list's own: what is known, and then the new items in order.
+    keys, values = hasher.keys, hasher.values
+    del keys[known:], values[known:]
+    for index, fields in sorted(new_items.items()):
+        keys += [f"{dotted}{index}.{name}" for name in fields]
         values += fields.values()
         builder.add(packing.pack(fields), flat_role(fields), (len(prefix) + _FRAMING) * len(fields))
         outline.ends.append(len(keys))
         outline.indices.append(index)
-    if not {str}.issuperset(map(type, values[known:])):
-        packing.check(values[known:])
+    for value in values[known:]:
+        if type(value) is not str:
+            packing.check(value, depth=1)
     return [FlatList(address, list_kind, builder.finish(), keys, values)], others
+
+
+def _take_items(attributes: dict[str, Any], keys: list[str], dotted: str) -> dict[int, dict[str, Any]]:
+    """Move those of these attributes that belong to the list into items, by index and then by field."""
+    items: dict[int, dict[str, Any]] = {}
+    for key in keys:
+        if key.startswith(dotted) and (match := _INDEX_AND_FIELD.fullmatch(key, len(dotted))):
+            items.setdefault(int(match[1]), {})[match[2]] = attributes.pop(key)
+    return items
+
+
+def _places_containing(part: str, keys: list[str]) -> Iterator[int]:
+    """Without a loop in Python: a long history has thousands of keys, and most prefixes are in none."""
+    return compress(count(), map(contains, keys, repeat(part)))
 
 
 def empty(prefix: str) -> FlatList:
@@ -109,7 +131,7 @@ class _FlatHasher(PrefixHasher):
 
     def stretch(self, start: int, end: int) -> memoryview:
         values = self.values[start:end]
-        # Without the header that counts them, two stretches add up to the whole.
+        # MessagePack's header counts the values, in 1, 3 or 5 bytes. Without it, stretches add up.
         header = 1 if len(values) < 2**4 else 3 if len(values) < 2**16 else 5
         return memoryview(packing.pack(values))[header:]
 

@@ -12,6 +12,7 @@ from freshspan.layout.lists.base import SpanBuilder, SpanList
 
 @dataclass(slots=True, eq=False)
 class _InText(SpanList):
+    #: The attribute's whole text, and where the list starts and ends in it.
     text: str
     start: int
     end: int
@@ -36,22 +37,29 @@ class _InText(SpanList):
 @dataclass(slots=True, eq=False)
 class JsonArray(_InText):
     def item(self, position: int) -> str:
-        ends = self.outline.ends
-        start = (ends[position - 1] if position else 0) + len(self.outline.gaps[position])
-        return self.text[self.start + 1 + start : self.start + 1 + ends[position]]
+        return self.text[self._start_of(position) : self._end_of(position)]
 
     def keep(self, body: SpanBuilder, runs: Sequence[range]) -> None:
-        ends, gaps, inside = self.outline.ends, self.outline.gaps, self.start + 1
+        inside = self.start + 1
         splices = body.splices.setdefault(self.address.attribute, [])
         if not runs:
             splices.append((inside, self.end - 1, ""))
             return
-        # An item goes with the comma before it. Those before the first that stays go with the one after.
-        if first := runs[0].start:
-            splices.append((inside + len(gaps[0]), inside + ends[first - 1] + len(gaps[first]), ""))
-        for run, following in zip(runs, [*[run.start for run in runs[1:]], len(ends)], strict=True):
-            if following > run.stop:
-                splices.append((inside + ends[run.stop - 1], inside + ends[following - 1], ""))
+        # The items before the first that stays go with the comma after them.
+        if runs[0].start:
+            splices.append((self._start_of(0), self._start_of(runs[0].start), ""))
+        # Any other goes with the comma before it.
+        next_starts = [*(run.start for run in runs[1:]), len(self)]
+        for run, next_start in zip(runs, next_starts, strict=True):
+            if next_start > run.stop:
+                splices.append((self._end_of(run.stop - 1), self._end_of(next_start - 1), ""))
+
+    def _start_of(self, position: int) -> int:
+        before_gap = self._end_of(position - 1) if position else self.start + 1
+        return before_gap + len(self.outline.gaps[position])
+
+    def _end_of(self, position: int) -> int:
+        return self.start + 1 + self.outline.ends[position]
 
     def describe(self, entry: ListLayout) -> None:
         if len(entry.presence) > 1:
@@ -70,7 +78,8 @@ class JsonArray(_InText):
         if not items:
             return "[]"
         gaps = self.outline.gaps
-        first, between = gaps[0] if gaps else "", gaps[1] if len(gaps) > 1 else ", "
+        first = gaps[0] if gaps else ""
+        between = gaps[1] if len(gaps) > 1 else ", "
         return f"[{first}{between.join(items)}{self._last_gap()}]"
 
 
@@ -82,4 +91,6 @@ class JsonSingle(_InText):
         return self.text[self.start : self.end]
 
     def _render(self, items: Sequence[str], original: ListLayout | None = None) -> str:
-        return items[0] if items else '""' if self.text[self.start] == '"' else "{}"
+        if items:
+            return items[0]
+        return '""' if self.text[self.start] == '"' else "{}"

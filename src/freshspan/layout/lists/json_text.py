@@ -7,15 +7,13 @@ anywhere. So a stretch that is known to repeat the last call is stepped over unr
 import json
 import re
 import sys
-from array import array
 from itertools import chain
 from typing import Any
-
-from xxhash import xxh3_64_intdigest
 
 from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import OPAQUE, named_role, role_of
 from freshspan.layout import Address
+from freshspan.layout.lists import known_values
 from freshspan.layout.lists.base import Recall, SpanList
 from freshspan.layout.lists.json_lists import JsonArray, JsonSingle
 from freshspan.layout.lists.paths import Node, Path
@@ -26,20 +24,18 @@ CODEC, SINGLE_CODEC = "json", "json-one"
 
 #: Deeper text might parse here and overflow the stack of whoever restores it.
 _MAX_DEPTH = 500
-_WIDE = "w" if sys.version_info >= (3, 13) else "u"
 
-_W = r"[ \t\r\n]*"
-_SPACE = re.compile(_W)
-_COMMA = re.compile(f"{_W},{_W}")
-_FIRST_NAME, _NEXT_NAME = (re.compile(f"{comma}{_W}({JSON_STRING}){_W}:{_W}") for comma in ("", f"{_W},"))
-_FIRST_ITEM = re.compile(rf"{_W}(?![ \t\r\n\]])")
-_BATCH = re.compile(rf'\[{_W}\[{_W}(?:"(\w{{1,16}})")?')
-_CONTAINER = re.compile(rf"{_W}[\[{{]")
-
-_SEED = hash(__name__) % 2**64
-_LONG, _MAX_SOUND_VALUES = 512, 1024
-#: The length and digest of long values that have been parsed, by the hash of their first characters.
-_sound_values: dict[int, tuple[int, int]] = {}
+_WHITE = r"[ \t\r\n]*"
+_SPACE = re.compile(_WHITE)
+_COMMA = re.compile(f"{_WHITE},{_WHITE}")
+#: What stands before a member's value, with the name as group 1.
+_FIRST_NAME = re.compile(f"{_WHITE}({JSON_STRING}){_WHITE}:{_WHITE}")
+_NEXT_NAME = re.compile(f"{_WHITE},{_FIRST_NAME.pattern}")
+#: The space before an array's first item. It does not match in an empty array.
+_FIRST_ITEM = re.compile(rf"{_WHITE}(?![ \t\r\n\]])")
+#: The start of an array of arrays, with the first inner item as group 1 if that could be a role.
+_BATCH = re.compile(rf'\[{_WHITE}\[{_WHITE}(?:"(\w{{1,16}})")?')
+_CONTAINER = re.compile(rf"{_WHITE}[\[{{]")
 
 # Numbers stay text: nothing reads them, and `int` refuses very long ones.
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).raw_decode
@@ -74,36 +70,32 @@ class _Walk:
         self._characters = characters_of(text)
 
     def value(self, at: int, node: Node | None, path: Path) -> int:
-        if node is not None:
-            opening = self._text[at]
-            if opening == "[":
-                if 0 in node.children and (node.kind is None or self._is_batch(at)):
-                    return self._first_item(at, node.children[0], path)
-                if node.kind:
-                    return self._array(at, node.kind, path)
-            elif opening in '"{' and node.kind and node.takes_single:
-                return self._single(at, node.kind, path)
-            elif opening == "{" and node.children:
-                return self._object(at, node, path)
+        if node is None:
+            return self._skip(at)
+        opening = self._text[at]
+        if opening == "[" and 0 in node.children and (node.kind is None or self._is_batch(at)):
+            return self._first_item(at, node.children[0], path)
+        if opening == "[" and node.kind:
+            return self._array(at, node.kind, path)
+        if opening in '"{' and node.kind and node.takes_single:
+            return self._single(at, node.kind, path)
+        if opening == "{" and node.children:
+            return self._object(at, node, path)
         return self._skip(at)
 
     def _skip(self, at: int) -> int:
-        """Step over a value that holds no list. A long one, such as the tools, is parsed only once."""
+        """Step over a value that holds no list."""
         text = self._text
-        if text[at] not in "[{" or len(text) - at < _LONG:
-            return self._parse(at)[1]
-        opening = hash(text[at : at + _LONG // 4])
-        length, digest = _sound_values.get(opening, (0, 0))
-        if length and xxh3_64_intdigest(self._characters[at : at + length], _SEED) == digest:
-            return at + length
-        end = self._parse(at)[1]
-        if end - at >= _LONG:
-            if len(_sound_values) >= _MAX_SOUND_VALUES:
-                _sound_values.clear()
-            _sound_values[opening] = end - at, xxh3_64_intdigest(self._characters[at:end], _SEED)
+        may_be_long = text[at] in "[{" and len(text) - at >= known_values.MIN_LENGTH
+        if may_be_long and (known_end := known_values.end_of(text, self._characters, at)):
+            return known_end
+        _, end, _ = self._parse(at)
+        if may_be_long and end - at >= known_values.MIN_LENGTH:
+            known_values.remember(text, self._characters, at, end)
         return end
 
     def _parse(self, at: int) -> tuple[Any, int, bytes]:
+        """The value, the offset after it, and its text in UTF-8."""
         value, end = _decode(self._text, at)
         # Encoding also proves that OTLP can send it.
         content = self._text[at:end].encode()
@@ -132,15 +124,22 @@ class _Walk:
         return self._close(at, "}")
 
     def _first_item(self, start: int, node: Node, path: Path) -> int:
+        """Look for lists in an array's first item, and step over the others."""
         at = start + 1
-        while gap := (_FIRST_ITEM if at == start + 1 else _COMMA).match(self._text, at):
-            at = self.value(gap.end(), node if at == start + 1 else None, (*path, 0))
+        if gap := _FIRST_ITEM.match(self._text, at):
+            at = self.value(gap.end(), node, (*path, 0))
+            while gap := _COMMA.match(self._text, at):
+                at = self._skip(gap.end())
         return self._close(at, "]")
 
     def _array(self, start: int, list_kind: ListKind, path: Path) -> int:
-        text, inside, address = self._text, start + 1, Address(CODEC, self._attribute, path)
+        text = self._text
+        inside = start + 1
+        address = Address(CODEC, self._attribute, path)
         builder = OutlineBuilder(self._recall(address), TextHasher(self._characters, inside))
-        outline, has_roles = builder.outline, list_kind is ListKind.HISTORY
+        outline = builder.outline
+        has_roles = list_kind is ListKind.HISTORY
+        # The outline already has the items that repeat the last call's.
         at = inside + outline.end
         while gap := (_FIRST_ITEM if at == inside else _COMMA).match(text, at):
             value, at, content = self._parse(gap.end())
@@ -152,7 +151,8 @@ class _Walk:
         return end
 
     def _close(self, at: int, bracket: str) -> int:
-        if self._text[at] != bracket and self._text[at := _skip_space(self._text, at)] != bracket:
+        at = _skip_space(self._text, at)
+        if self._text[at] != bracket:
             raise ValueError("a comma or a bracket is missing")
         return at + 1
 
@@ -178,12 +178,9 @@ class TextHasher(PrefixHasher):
 
 
 def characters_of(text: str) -> memoryview:
-    """The text in units of one character each, which takes a third of the time of UTF-8."""
+    """The text in units of one character each, so that its offsets hold. A slice of this copies nothing."""
     if text.isascii():
         return memoryview(text.encode())
-    if len(wide := array(_WIDE, text)) == len(text):
-        return memoryview(wide)
-    # Before Python 3.13, an array on Windows needs two units for some characters.
     return memoryview(text.encode("utf-32-le", "surrogatepass")).cast("I")
 
 

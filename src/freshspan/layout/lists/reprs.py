@@ -56,25 +56,30 @@ def read(attribute: str, text: object, paths: Iterable[Path], recall: Recall) ->
 def _list(address: Address, text: str, inside: int, limit: int, recall: Recall) -> list[ReprList]:
     """The list whose first item starts at `inside`, or none if its quotes or brackets do not pair up."""
     builder = OutlineBuilder(recall(address), json_text.TextHasher(json_text.characters_of(text), inside))
-    outline, depth = builder.outline, 0
-    start = inside + outline.end
-    # Past the items that are known, a gap or the end must come first.
-    known = len(outline) > 0
+    outline = builder.outline
+    # The outline already has the items that repeat the last call's, unless the last of them has grown.
+    known_end = inside + outline.end if outline.ends else None
+    if known_end and not text.startswith((_GAP, "]", ")", "}"), known_end, limit):
+        return _list(address, text, inside, limit, recall_nothing)
+    start = known_end or inside
+    depth = 0
     for token in _TOKEN.finditer(text, start, limit):
         kind = token.lastgroup
-        if kind == "stray" or (known and (token.start() != start or kind not in ("gap", "close"))):
-            return _list(address, text, inside, limit, recall_nothing) if known else []
-        if depth == 0 and kind in ("gap", "close"):
+        if kind == "stray":
+            return []
+        if kind == "open":
+            depth += 1
+        elif kind == "close" and depth:
+            depth -= 1
+        elif kind in ("gap", "close") and not depth:
             item = text[start : token.start()]
             if item:
                 builder.add(item.encode(), repr_role(item))
                 outline.gaps.append(_GAP if outline.ends else "")
                 outline.ends.append(token.start() - inside)
-            elif not known and (kind == "gap" or outline.ends):
+            elif start != known_end and (kind == "gap" or outline.ends):
                 return []
             if kind == "close":
                 return [ReprList(address, ListKind.HISTORY, builder.finish(), text, inside - 1, token.end())]
-            start, known = token.end(), False
-        else:
-            depth += (kind == "open") - (kind == "close")
+            start = token.end()
     return []

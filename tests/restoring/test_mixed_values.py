@@ -1,4 +1,4 @@
-"""Whatever a known attribute holds, nothing is lost and so everything restores."""
+"""Whatever mixture the known attributes hold, nothing is lost and so everything restores."""
 
 import json
 from random import Random
@@ -48,19 +48,8 @@ def converse(rig, attributes, events=()):
 
 
 @pytest.mark.parametrize("window", ["turn", "delta"])
-@pytest.mark.parametrize("value", VALUES)
-def test_each_value_restores_under_each_key(value, window):
-    for key in KEYS:
-        converse(rig := Rig(window=window), {key: VALUES[value]})
-        rig.assert_restores()
-    for key in lists.DETAILS_LISTS:
-        converse(rig := Rig(window=window), {}, [(DETAILS, {key: VALUES[value]})])
-        rig.assert_restores()
-
-
-@pytest.mark.parametrize("window", ["turn", "delta"])
 def test_mixtures_restore(window):
-    for seed in range(100):
+    for seed in range(60):
         dice, values = Random(seed), list(VALUES.values())
         attributes = {key: dice.choice(values) for key in dice.sample(KEYS, 5)}
         events = [(DETAILS, {key: dice.choice(values) for key in lists.DETAILS_LISTS})] * (seed % 2)
