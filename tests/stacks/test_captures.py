@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from freshspan.prompts import is_model_call
 from support.chat import flat_messages
 from support.replay import CAPTURES, replay
 from support.rig import Rig, wire_bytes
@@ -27,11 +28,15 @@ REDUCTIONS = {
     "otel-openai-v2": (1.75, 2.9),
     "pydantic-ai": (1.45, 1.9),
     "agents/agno": (4.1, 5.0),
+    "agents/agent-framework": (2.8, 3.7),
     "agents/autogen": (3.2, 3.7),
+    "agents/genkit": (5.0, 8.4),
     "agents/google-adk": (3.0, 3.7),
     "agents/google-adk-openinference": (3.3, 4.0),
     "agents/haystack": (4.5, 5.5),
     "agents/llama-index": (4.1, 4.8),
+    "agents/monocle": (3.1, 3.5),
+    "agents/monocle-langchain": (2.8, 3.1),
     "agents/openllmetry-langgraph": (3.8, 4.0),
     "agents/strands": (3.4, 3.8),
     "agents/strands-latest": (3.2, 3.4),
@@ -90,7 +95,10 @@ def assert_keeps_its_types(original, bounded):
 
 def assert_reads_well(original, bounded):
     for key, value in original.attributes.items():
-        if key.startswith(("llm.output_messages.", "llm.tools.", "gen_ai.output.messages")):
+        if key == "gen_ai.output.messages" and not is_model_call(original):
+            # An agent may list all that its run said. Its answer comes last.
+            assert json.loads(bounded.attributes[key])[-1] == json.loads(value)[-1]
+        elif key.startswith(("llm.output_messages.", "llm.tools.", "gen_ai.output.messages")):
             assert bounded.attributes[key] == value
     whole = [value for key, value in original.attributes.items() if key.startswith("llm.input_messages.")]
     called = set()

@@ -8,8 +8,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from freshspan.cli.inputs import Inputs
-from freshspan.conventions.kinds import Kind, facts_of
+from freshspan.conventions.kinds import facts_of
 from freshspan.prompts.catalog import Catalog
+from freshspan.prompts.reading.prompt import is_model_call
 from freshspan.prompts.values import unquoted
 from freshspan.report.spool import open_spool
 from freshspan.spans import Span
@@ -35,6 +36,6 @@ def add_surroundings(catalog: Catalog, inputs: Inputs, spans: Sequence[Span]) ->
     """Add the earlier calls of these spans' conversations, which a selection leaves out."""
     sessions = {catalog.tree.place(span).tenant.session for span in spans}
     for span in inputs.around(spans):
-        facts = facts_of(span.name, span.attributes)
-        if facts.kind is not Kind.CALL or facts.session is None or unquoted(str(facts.session)) in sessions:
+        session = facts_of(span.name, span.attributes).session
+        if session is None or unquoted(str(session)) in sessions or not is_model_call(span):
             catalog.add(span, wanted=False)

@@ -15,6 +15,7 @@ from freshspan.cli.output import STANDARD_OUTPUT, echo, echo_styled, open_output
 from freshspan.cli.sending import endpoint_option_value, send_spans, shown
 from freshspan.demo.comparison import PROJECT, compare
 from freshspan.demo.story import ASCII_BLOCKS, BLOCKS, Story
+from freshspan.engine import langfuse
 from freshspan.sources.otlp_json import write_spans
 from freshspan.sources.sdk_spans import stored
 
@@ -52,7 +53,11 @@ def demo(output: str | None, endpoint: str | None) -> None:
     if restored < len(comparison.stock):
         raise click.ClickException("some spans did not restore exactly, which is a fault in freshspan")
     if endpoint:
-        sent = send_spans(map(stored, comparison.bounded), endpoint)
+        spans = comparison.bounded
+        if langfuse.is_its_url(endpoint):
+            spans = comparison.stock
+            echo(f"Warning: {langfuse.WARNING}.", err=True)
+        sent = send_spans(map(stored, spans), endpoint)
         echo(f"Sent {sent} spans to {shown(endpoint)}\nLook for the project or service {PROJECT}.\n", err=err)
     echo("freshspan's spans are saved. To get that call's whole prompt back from them:", err=err)
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join

@@ -11,7 +11,7 @@ from freshspan.cli.arguments import parse_selection, reads_spans
 from freshspan.cli.cataloguing import add_surroundings, open_catalog
 from freshspan.cli.inputs import Inputs
 from freshspan.cli.output import STANDARD_OUTPUT, echo, open_output, safe
-from freshspan.prompts.catalog import Catalog
+from freshspan.prompts.catalog import Catalog, needs_earlier_calls
 from freshspan.prompts.joining.calls import Call
 from freshspan.prompts.joining.threads import Threads
 from freshspan.prompts.reading.prompt import is_model_call
@@ -56,7 +56,7 @@ def show(span_id: str, diff: bool, as_json: bool, inputs: Inputs) -> None:
         if as_json:
             with open_output(STANDARD_OUTPUT) as stream:
                 stream.write(request_json(call) + "\n")
-        elif is_model_call(span) and (diff or call.restored.call or call.prompt.adds_to_held):
+        elif is_model_call(span) and (diff or call.restored.call or needs_earlier_calls(call)):
             add_surroundings(catalog, inputs, [span])
             call = _print_in_conversation(catalog.read(span), catalog, diff)
         else:

@@ -8,7 +8,7 @@ In each row the first name that a span has is read. `lists` says where the histo
 #: Attributes that hold the whole request as JSON.
 REQUESTS = (
     *("input.value", "gcp.vertex.agent.llm_request", "langfuse.observation.input", "mlflow.spanInputs"),
-    "gen_ai.prompt",
+    *("gen_ai.prompt", "genkit:input"),
 )
 #: Members of a request, and members that may hold those in turn.
 REQUEST_TOOLS = ("tools", "functions")
@@ -30,6 +30,7 @@ TOOLS_IN_HISTORY = "langfuse.observation.input"
 INSTRUCTIONS = "gen_ai.system_instructions"
 #: The Agents SDK records its instructions only at the start of the flat history.
 FLAT_MESSAGE, FLAT_ROLE = "llm.input_messages.{}.", "message.role"
+FLAT_HISTORY, FLAT_IMAGE = "llm.input_messages.", ".image.url"
 TOOLS = ("gen_ai.tool.definitions", "ai.prompt.tools", "gen_ai.request.available_tools", "mlflow.chat.tools")
 FLAT_TOOLS = ("llm.tools", "llm.request.functions")
 FIRST_FLAT_TOOLS = ("llm.tools.0.tool.json_schema", "llm.tools.0.tool.name", "llm.request.functions.0.name")
@@ -39,6 +40,8 @@ MODEL = (
     *("gen_ai.request.model", "llm.request.model_name", "llm.model_name", "ai.model.id"),
     *("langfuse.observation.model.name", "mlflow.llm.model", "gen_ai.response.model"),
 )
+#: Failing those, and the request's own member: Genkit's, Monocle's, and what people write by hand.
+OTHER_MODELS = ("genkit:name", "entity.2.name", "model", "model_name", "model.name")
 #: Temperature and the like, as a JSON object or else flattened.
 SETTINGS = ("llm.invocation_parameters", "langfuse.observation.model.parameters", "invocation_params")
 FLAT_SETTINGS = "gen_ai.request"
@@ -51,7 +54,10 @@ PER_CALL_SETTINGS = frozenset(("id", "created_at", "completed_at", PREVIOUS_RESP
 #: Attributes that hold the provider's response, or the reply alone.
 RESPONSES = (
     *("output.value", "gcp.vertex.agent.llm_response", "langfuse.observation.output", "mlflow.spanOutputs"),
+    "genkit:output",
 )
+#: On a span with none of those, how the name of an attribute ends that may have the reply.
+REPLY_NAME = r"(?:^|[._:])(?:output|response|reply|completion|answer)(?:[._](?:text|body|messages?))?$"
 RESPONSE_IDS = ("gen_ai.response.id", "ai.response.id")
 OUTPUT_MESSAGES = "gen_ai.output.messages"
 #: Flat lists: one whose items together are the reply, and one of alternatives.
@@ -89,8 +95,15 @@ TOKENS = (
     (
         *("llm.token_count.prompt_details.cache_write", "gen_ai.usage.cache_creation.input_tokens"),
         *("gen_ai.usage.cache_creation_input_tokens", "gen_ai.usage.input_tokens.cache_write"),
-        "ai.usage.inputTokenDetails.cacheWriteTokens",
+        *("gen_ai.usage.cache_write.input_tokens", "ai.usage.inputTokenDetails.cacheWriteTokens"),
     ),
+)
+#: On a span with none of those: in the response's `usage`, among its attributes or in an event.
+PROVIDER_TOKENS = (
+    ("input_tokens", "prompt_tokens", "inputTokens"),
+    ("output_tokens", "completion_tokens", "outputTokens"),
+    ("cache_read_input_tokens", "cachedContentTokens"),
+    ("cache_creation_input_tokens",),
 )
 #: Attributes that hold all the counts as a JSON object, and its members.
 USAGE = ("mlflow.chat.tokenUsage", "langfuse.observation.usage_details")

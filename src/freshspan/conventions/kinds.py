@@ -25,7 +25,7 @@ _OPERATIONS = _row(
     calls="chat generate_content text_completion completion",
     agents="invoke_agent invoke_workflow",
     tools="execute_tool retrieval embeddings embedding aembedding rerank arerank",
-    others="create_agent execute_event_loop_cycle execute_task handoff pipeline",
+    others="agent_step create_agent execute_event_loop_cycle execute_task handoff pipeline",
 )
 _OPENINFERENCE = _row("LLM", "AGENT", "TOOL RETRIEVER RERANKER EMBEDDING", "CHAIN GUARDRAIL EVALUATOR PROMPT")
 _MLFLOW = _row("LLM CHAT_MODEL", "AGENT", "TOOL RETRIEVER RERANKER EMBEDDING", "CHAIN PARSER WORKFLOW TASK")
@@ -49,9 +49,18 @@ KINDS: dict[str, dict[str, Kind]] = {
     ),
     "langsmith.span.kind": _row("llm", tools="tool retriever embedding", others="chain prompt parser"),
     "lmnr.span.type": _row("LLM", tools="TOOL"),
+    "genkit:metadata:subtype": _row("model", tools="tool tool.v2 retriever embedder reranker"),
+    "genkit:type": _row(others="action flow flowStep util helper promptTemplate"),
     # MLflow writes every value as JSON, and some converters decode it.
     "mlflow.spanType": _MLFLOW | {f'"{name}"': kind for name, kind in _MLFLOW.items()},
 }
+#: Monocle's attribute has a name that others use too, so it counts only beside Monocle's version.
+MONOCLE_SIGN, MONOCLE_KIND = "monocle_apptrace.version", "span.type"
+MONOCLE_KINDS = _row(
+    calls="inference inference.framework",
+    tools="agentic.tool.invocation agentic.mcp.invocation retrieval",
+    others="workflow generic inference.modelapi agentic.turn agentic.invocation agentic.delegation",
+)
 #: A span of no known kind is a model call if it has one of these.
 MESSAGE_SIGNS = (
     "llm.input_messages.0.message.role",
@@ -65,20 +74,14 @@ MODEL_SIGNS = ("gen_ai.request.model", "gen_ai.system")
 #: Failing that, this one makes it a tool's.
 TOOL_SIGN = "gen_ai.tool.name"
 
-#: A span with an attribute that begins so is a GenAI span. No other span is ever changed.
+#: A span with an attribute that begins so is a GenAI span. So is one that plainly holds a conversation.
 NAMESPACES = (
     *("openinference.", "llm.", "gen_ai.", "ai.", "langfuse.", "langsmith.", "mlflow.", "traceloop."),
-    *(
-        "braintrust.",
-        "crewai.",
-        "gcp.vertex.agent.",
-        "haystack.",
-        "lmnr.",
-        "pydantic_ai.",
-        "all_messages_events",
-        "weave.",
-    ),
+    *("braintrust.", "crewai.", "gcp.vertex.agent.", "genkit:", "haystack.", "lmnr.", "monocle_apptrace."),
+    *("pydantic_ai.", "all_messages_events", "weave."),
 )
+#: So is a span with an event whose name begins so.
+EVENT_NAMESPACE = "gen_ai."
 
 AGENT_NAME_KEYS = ("gen_ai.agent.name", SpanAttributes.AGENT_NAME)
 SESSION_KEYS = (
@@ -88,6 +91,10 @@ SESSION_KEYS = (
     "langfuse.session.id",
     "ai.telemetry.metadata.sessionId",
     "ai.telemetry.metadata.session_id",
+    "ai.settings.context.sessionId",
+    "ai.settings.context.session_id",
+    "genkit:metadata:agent:sessionId",
+    "scope.agentic.session",
     "mlflow.trace.session",
     "group_id",
 )
@@ -97,6 +104,8 @@ USER_KEYS = (
     "langfuse.user.id",
     "ai.telemetry.metadata.userId",
     "ai.telemetry.metadata.user_id",
+    "ai.settings.context.userId",
+    "ai.settings.context.user_id",
     "mlflow.trace.user",
 )
 #: How the resource attributes begin that tell the workers of one service apart.
@@ -104,7 +113,9 @@ INSTANCE_KEYS = ("service.instance.id", "process.", "host.", "container.", "k8s.
 #: Names of the span events that mark a compaction, in lower case.
 MARK_EVENTS = {"compaction", "precompact", "postcompact"}
 
-_TELLING_KEYS = frozenset((*KINDS, *MESSAGE_SIGNS, *MODEL_SIGNS, TOOL_SIGN, *SESSION_KEYS, *USER_KEYS))
+_TELLING_KEYS = frozenset(
+    (*KINDS, MONOCLE_SIGN, *MESSAGE_SIGNS, *MODEL_SIGNS, TOOL_SIGN, *SESSION_KEYS, *USER_KEYS)
+)
 
 
 class Facts(Struct, frozen=True, gc=False):
@@ -122,24 +133,33 @@ _NO_FACTS = Facts()
 
 
 def is_genai(attributes: Mapping[str, Any]) -> bool:
-    for key in attributes:  # noqa: SIM110 - this is twice as fast, and runs for every span
-        if key.startswith(NAMESPACES):
-            return True
-    return False
+    return any(key.startswith(NAMESPACES) for key in attributes)
 
 
 def kind_of(attributes: Mapping[str, Any]) -> Kind:
-    is_named = is_other = False
-    for key, kinds in KINDS.items():
-        if isinstance(value := attributes.get(key), str):
-            kind = kinds.get(value)
-            if kind and kind is not Kind.OTHER:
-                return kind
-            is_named, is_other = True, is_other or kind is Kind.OTHER
-    signs = () if is_other else MESSAGE_SIGNS if is_named else MESSAGE_SIGNS + MODEL_SIGNS
-    if not attributes.keys().isdisjoint(signs):
+    return named_kind(attributes) or Kind.OTHER
+
+
+def named_kind(attributes: Mapping[str, Any]) -> Kind | None:
+    """What the tables say that a span is. None if they do not know."""
+    named = [
+        kinds.get(value) for key, kinds in KINDS.items() if isinstance(value := attributes.get(key), str)
+    ]
+    if MONOCLE_SIGN in attributes:
+        named.append(MONOCLE_KINDS.get(str(attributes.get(MONOCLE_KIND))))
+    for kind in named:
+        if kind and kind is not Kind.OTHER:
+            return kind
+    if Kind.OTHER in named:
+        return Kind.OTHER
+    keys = attributes.keys()
+    if not keys.isdisjoint(MESSAGE_SIGNS):
         return Kind.CALL
-    return Kind.TOOL if not is_named and TOOL_SIGN in attributes else Kind.OTHER
+    if named:
+        return None
+    if not keys.isdisjoint(MODEL_SIGNS):
+        return Kind.CALL
+    return Kind.TOOL if TOOL_SIGN in keys else None
 
 
 def facts_of(name: str, attributes: Mapping[str, Any]) -> Facts:

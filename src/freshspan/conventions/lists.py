@@ -44,7 +44,7 @@ STANDARD_LISTS: dict[str, Paths] = {
     "gen_ai.tool.definitions": _WHOLE_SHOWN,
 }
 
-#: The same for a model call. If it has none of these, any array of messages in JSON text will do.
+#: The same for a model call. If it has none of these, any conversation on it will do.
 CALL_LISTS: dict[str, Paths] = STANDARD_LISTS | {
     SpanAttributes.INPUT_VALUE: _REQUEST,
     "gen_ai.prompt": _REQUEST,
@@ -56,6 +56,9 @@ CALL_LISTS: dict[str, Paths] = STANDARD_LISTS | {
     "langfuse.observation.input": _REQUEST,
     "mlflow.spanInputs": _REQUEST,
     "mlflow.chat.tools": _WHOLE_SHOWN,
+    "genkit:input": _REQUEST,
+    # Genkit's response repeats the whole request.
+    "genkit:output": {"request.messages": ListKind.HISTORY},
 }
 
 #: The span event whose attributes hold whole lists, under the names that a span would give them.

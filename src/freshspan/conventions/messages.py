@@ -4,6 +4,12 @@ In each row the first member that is there is read. `roles` says who speaks.
 """
 
 CONTENT = ("contents", "content", "parts", "blocks")
+#: Where a message that has none of those may have its text.
+OTHER_CONTENT = ("text", "message", "value")
+#: An object with a role but none of these members is no message. It may be a user's record.
+CONTENT_SIGNS = frozenset((*CONTENT, *OTHER_CONTENT, "tool_calls", "arguments", "output", "data", "kwargs"))
+#: All that the simplest messages have.
+PLAIN_MEMBERS = frozenset(("role", "content", "parts", "name", "tool_call_id"))
 REASONING = ("reasoning_content", "reasoning")
 TOOL_CALL_LISTS = ("tool_calls", "toolCalls", "function_call")
 #: Where LangChain keeps the provider's own members.
@@ -14,7 +20,14 @@ ITEM_TYPES, ITEM_TYPE_PREFIX = {"reasoning", "compaction", "item_reference"}, "m
 #: The members that name a part's type. Types are compared in lower case, with `_` for `-`.
 TYPE = ("type", "part_kind", "block_type")
 #: In a `repr`, these classes are all that names the type.
-CLASS_TYPES = {"ToolCall": "tool_call", "ToolCallResult": "tool_result"}
+CLASS_TYPES = {
+    "ToolCall": "tool_call",
+    "ToolCallResult": "tool_result",
+    "SystemMessage": "system",
+    "HumanMessage": "human",
+    "AIMessage": "ai",
+    "ToolMessage": "tool",
+}
 
 TEXT_TYPES = {
     *("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"),
@@ -30,11 +43,15 @@ CALL_TYPES = {
 RESULT_TYPES = {"tool_result", "tool_call_response", "tool_return", "retry_prompt"}
 RESULT_TYPE_SUFFIX = "_call_output"
 #: Gemini, Bedrock and flat attributes name no type, but wrap the part in one member.
-CALL_WRAPPERS = ("function_call", "functionCall", "toolUse", "tool_call")
-RESULT_WRAPPERS = ("function_response", "functionResponse", "toolResult")
-CALL_ID = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
-TOOL_NAME = ("name", "tool_name", "toolName")
-ARGUMENTS = ("arguments", "args", "input", "tool_kwargs", "action", "operation")
+CALL_WRAPPERS = ("function_call", "functionCall", "toolUse", "tool_call", "toolRequest")
+RESULT_WRAPPERS = ("function_response", "functionResponse", "toolResult", "toolResponse")
+#: Monocle names no type either. A part with this member is a call.
+CALL_SIGN = "tool_arguments"
+#: In a history it writes the call as JSON text, which begins so.
+CALL_AS_TEXT = '{"tool_function": '
+CALL_ID = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id", "ref", "tool_id")
+TOOL_NAME = ("name", "tool_name", "toolName", "tool_function")
+ARGUMENTS = ("arguments", "args", "input", "tool_kwargs", "action", "operation", CALL_SIGN)
 RESULT = ("content", "output", "response", "result")
 IS_ERROR = ("is_error", "isError", "error")
 #: Vercel's AI SDK wraps a result as `{"type": ..., "value": ...}`. For each type, whether it is an error.
@@ -47,7 +64,7 @@ MEDIA_TYPES = {
 #: Members that hold the description proper, one inside the other.
 MEDIA_WRAPPERS = (
     *("image_url", "image", "input_audio", "audio", "video", "file", "document"),
-    *("inline_data", "inlineData", "file_data", "fileData"),
+    *("inline_data", "inlineData", "file_data", "fileData", "media"),
 )
 MEDIA_ADDRESS = (
     "url",
@@ -60,7 +77,7 @@ MEDIA_ADDRESS = (
     "file_data",
     "file_id",
 )
-MEDIA_TYPE = ("media_type", "mime_type", "mimeType", "mediaType")
+MEDIA_TYPE = ("media_type", "mime_type", "mimeType", "mediaType", "contentType")
 MEDIA_DATA = ("data", "base64", "bytes", "content")
 MEDIA_NAME = ("filename", "title", "name")
 

@@ -2,22 +2,28 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Final
 
+import msgspec
 from openinference.semconv.trace import MessageAttributes
 
 #: The fields of a flat message, then the members of any other, that may name its role.
 FLAT_ROLE_FIELDS = (MessageAttributes.MESSAGE_ROLE, "role")
-ROLE_MEMBERS = ("role", "type", "kind")
+ROLE_MEMBERS = ("role", "type", "kind", "speaker", "sender", "author", "from")
 #: Members under which a serialiser puts the message proper.
 MESSAGE_WRAPPERS = ("data", "kwargs", "message")
 #: How a message's `repr` begins, where it is known to tell tool results from user messages.
-REPR_ROLE = r"(?:\w+Message\(_?role=<\w+\.\w+: |Message\(role=)'([\w-]+)'"
+REPR_ROLE = r"(?:\w+Message\(_?role=<\w+\.\w+: |Message\(role=|\()'([\w-]+)'"
+#: The classes whose name is all that tells a message's role (LangChain).
+MESSAGE_CLASS = r"((?:System|Human|AI|Tool)Message)\("
+#: The names under which a message may stand for short: `{"user": "Hi"}` or `"user: Hi"`.
+SHORT_ROLES = ("system", "developer", "user", "human", "assistant", "ai", "tool")
 
 INSTRUCTION_ROLES = {"system", "developer", "systemmessage"}
 USER_ROLES = {"user", "human", "usermessage", "humanmessage", "request"}
 ASSISTANT_ROLES = {
-    *("assistant", "model", "ai", "chatbot", "reasoning", "response"),
+    *("assistant", "model", "ai", "chatbot", "gpt", "reasoning", "response"),
     *("aimessage", "aimessagechunk", "assistantmessage", "tool-call"),
 }
 TOOL_ROLES = {"tool", "function", "ipython", "tool-response", "toolmessage", "functionexecutionresultmessage"}
@@ -41,7 +47,10 @@ _LETTERS = {
     **dict.fromkeys(ASSISTANT_ROLES, ASSISTANT),
     **dict.fromkeys(TOOL_ROLES, TOOL),
 }
-_REPR_ROLE = re.compile(REPR_ROLE)
+_REPR_ROLE, _MESSAGE_CLASS = re.compile(REPR_ROLE), re.compile(MESSAGE_CLASS)
+_ROLE_IN_DICT = re.compile(r"'role': '([\w-]+)'")
+_RESULT_IN_DICT = re.compile("|".join(f"'{name}'" for name in RESULT_PARTS))
+_ROLE_BEFORE_TEXT = re.compile(rf"({'|'.join(SHORT_ROLES)}): ", re.IGNORECASE)
 
 
 def named_role(name: Any) -> str:
@@ -64,16 +73,49 @@ def flat_role(fields: Mapping[str, Any]) -> str:
     return TOOL if role == USER and any(map(fields.get, FLAT_RESULT_FIELDS)) else role
 
 
-def repr_role(text: str) -> str:
-    """The role of a message given as its `repr`."""
-    match = _REPR_ROLE.match(text)
+def class_role(text: str) -> str:
+    """The role of a message whose `repr` begins with a class that tells it."""
+    match = _MESSAGE_CLASS.match(text)
     return named_role(match[1]) if match else OPAQUE
 
 
+def repr_role(text: str) -> str:
+    """The role of a message given as its `repr`."""
+    if match := _REPR_ROLE.match(text):
+        return named_role(match[1])
+    if text.startswith("{'") and (match := _ROLE_IN_DICT.search(text)):
+        role = named_role(match[1])
+        return TOOL if role == USER and _RESULT_IN_DICT.search(text) else role
+    return class_role(text)
+
+
+def from_json(item: Any) -> Any:
+    """An attribute's array can hold only strings, so messages are written into it as JSON. Parse one."""
+    if isinstance(item, str) and item.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(str(item))
+    return item
+
+
+def spelled_out(item: Any) -> Any:
+    """`{"user": "Hi"}`, `["user", "Hi"]` and `"user: Hi"` as `{"role": "user", "content": "Hi"}`.
+
+    Any other value is returned as it is.
+    """
+    if isinstance(item, str):
+        match = _ROLE_BEFORE_TEXT.match(item)
+        return {"role": match[1], "content": item[match.end() :]} if match else item
+    if isinstance(item, dict) and len(item) == 1:
+        ((role, content),) = item.items()
+        return {"role": role, "content": content} if role in SHORT_ROLES else item
+    if isinstance(item, list | tuple) and len(item) == 2 and named_role(item[0]) != OPAQUE:
+        return {"role": item[0], "content": item[1]}
+    return item
+
+
 def role_of(message: Any) -> str:
-    """The role of a message given as parsed JSON or as a structured value."""
-    if isinstance(message, list | tuple) and len(message) == 2:
-        return named_role(message[0])
+    """The role of a message given as parsed JSON, as a structured value, or as a string."""
+    message = spelled_out(from_json(message))
     if not isinstance(message, dict):
         return repr_role(message) if isinstance(message, str) else OPAQUE
     for member in ROLE_MEMBERS:

@@ -8,10 +8,12 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from freshspan.conventions.kinds import Kind
 from freshspan.layout.attributes import LEDGER
+from freshspan.layout.recognising import kind_of_span
 from freshspan.prompts.joining.calls import Call, read_call
 from freshspan.prompts.joining.counting import asks_alongside, each_once
 from freshspan.prompts.joining.expiring import Expiring
 from freshspan.prompts.joining.held import HeldHistories
+from freshspan.prompts.joining.increments import Increments, may_be_increment
 from freshspan.prompts.joining.tree import CallSite, Tenant, Tree, resource_names
 from freshspan.prompts.reading.prompt import PromptReader
 from freshspan.restoring import Archive, group_of, is_history_span
@@ -20,6 +22,7 @@ from freshspan.spans import Span
 from freshspan.spans.ancestry import Relative, SpanKey, key_of
 
 Load = Callable[[], Span]
+_Joiner = HeldHistories | Increments
 
 
 class _Listed(Struct, gc=False):
@@ -38,6 +41,11 @@ class _Group(Struct):
 
     loads: list[Load] = []
     last_start: int = 0
+
+
+def needs_earlier_calls(call: Call) -> bool:
+    """Whether `Catalog.whole` may have messages to add to this call, or reason to flag it."""
+    return not call.is_hidden and (call.prompt.adds_to_held or may_be_increment(call))
 
 
 def _in_memory(span: Span) -> Load:
@@ -72,7 +80,10 @@ class Catalog:
             group = self._groups.get(name) or self._groups.setdefault(name, _Group())
             group.loads.append(load)
             group.last_start = max(group.last_start, span.start_time)
-        if not is_history_span(span) and (relative := self.tree.add(span)).facts.kind is Kind.CALL:
+        if is_history_span(span):
+            return
+        relative = self.tree.add(span)
+        if relative.facts.kind is Kind.CALL or kind_of_span(span) is Kind.CALL:
             ledger = str(span.attributes[LEDGER]) if LEDGER in span.attributes else None
             load = load or self._store(span)
             listed = _Listed(relative, span.end_time, resource_names(span.origin), ledger, load, wanted)
@@ -112,7 +123,7 @@ class Catalog:
         return self._whole(self.wanted)
 
     def whole(self, call: Call) -> Call:
-        """The call with the history that the provider held for it, if it is a model call."""
+        """The call with the history that its own span does not record, if it is a model call."""
         return self._complete(call, Expiring()) if key_of(call.span) in self._listed else call
 
     def before(self, call: Call) -> Iterator[Call]:
@@ -121,20 +132,19 @@ class Catalog:
         return (each for each in self._whole(keys[: keys.index(own)]) if not asks_alongside(each, call))
 
     def _whole(self, keys: list[SpanKey]) -> Iterator[Call]:
-        held = Expiring[HeldHistories]()
-        return (self._complete(call, held) for call in each_once(keys, self._enclosing, self.read_key))
+        joiners = Expiring[_Joiner]()
+        return (self._complete(call, joiners) for call in each_once(keys, self._enclosing, self.read_key))
 
-    def _complete(self, call: Call, held: Expiring[HeldHistories]) -> Call:
-        if call.is_hidden or not call.prompt.adds_to_held:
+    def _complete(self, call: Call, joiners: Expiring[_Joiner]) -> Call:
+        if not needs_earlier_calls(call):
             return call
-        keys = self._by_tenant[call.caller.tenant]
-        histories = held.get(
-            call.caller.tenant,
-            call.span.start_time,
-            call.tenant_ends,
-            lambda: HeldHistories(each_once(keys, self._enclosing, self.read_key), self.read_key),
-        )
-        return histories.complete(call)
+        joiner = HeldHistories if call.prompt.adds_to_held else Increments
+        tenant = call.caller.tenant
+
+        def begin() -> _Joiner:
+            return joiner(each_once(self._by_tenant[tenant], self._enclosing, self.read_key), self.read_key)
+
+        return joiners.get((tenant, joiner), call.span.start_time, call.tenant_ends, begin).complete(call)
 
     def _sort(self) -> None:
         if self._callers:
@@ -157,10 +167,25 @@ class Catalog:
 
     def _enclosing_call(self, inner: _Listed) -> SpanKey | None:
         """The call that this one is inside, with no tool or agent between them."""
-        above = (each for each in self.tree.ancestors(inner.relative) if each.facts.kind is not Kind.OTHER)
-        if not (nearest := next(above, None)) or not (outer := self._listed.get(key_of(nearest))):
+        outer = self._call_above(inner.relative)
+        if not outer:
             return None
+        if inner.relative.facts.kind is not Kind.CALL and outer.relative.facts.kind is Kind.CALL:
+            # It only repeats the request, as an HTTP client's span may. It can have the very same times.
+            return key_of(outer.relative) if inner.relative.start_time <= outer.end_time else None
         # A context that leaks makes each call the child of the last, which has ended by then.
         start = inner.relative.start_time
-        is_first = (nearest.start_time, -outer.end_time) < (start, -inner.end_time)
-        return key_of(nearest) if is_first and start < outer.end_time else None
+        is_first = (outer.relative.start_time, -outer.end_time) < (start, -inner.end_time)
+        return key_of(outer.relative) if is_first and start < outer.end_time else None
+
+    def _call_above(self, span: Relative) -> _Listed | None:
+        is_past_agent = False
+        for ancestor in self.tree.ancestors(span):
+            kind, listed = ancestor.facts.kind, self._listed.get(key_of(ancestor))
+            if kind is Kind.TOOL:
+                break
+            if listed:
+                # A span that is known only by its conversation may be an application's, around its agent.
+                return listed if kind is not Kind.CALL or not is_past_agent else None
+            is_past_agent = is_past_agent or kind is Kind.AGENT
+        return None

@@ -6,7 +6,7 @@ application.
 
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from openinference.semconv.trace import SpanAttributes
 from opentelemetry.sdk.trace import Event, ReadableSpan
 
-from freshspan.conventions.kinds import facts_of, is_genai
+from freshspan.conventions.kinds import facts_of
 from freshspan.engine import Engine
 from freshspan.engine.owners.marks import merged
 from freshspan.engine.owners.places import Place, is_mark
 from freshspan.engine.problems import Problems
+from freshspan.layout.recognising import may_be_genai, may_be_genai_event
 from freshspan.sdk import scopes
 from freshspan.sdk.plain import plain_name, plain_value
 from freshspan.sdk.scopes import Scope
@@ -31,10 +32,6 @@ from freshspan.spans.ancestry import Lineage, tenant_of
 _NOTE = "_freshspan"
 _UNPLACED = "a span's place among its ancestors is unknown"
 _UNMARKED = "a compaction mark was lost"
-
-#: Keys that were seen on spans that are not GenAI. Looking them up is ten times quicker than judging them.
-_ordinary_keys: set[str] = set()
-_MAX_ORDINARY_KEYS = 2000
 
 
 class _Note(Struct):
@@ -150,7 +147,7 @@ def on_end(span: Any, trackers: tuple[Tracker, ...], problems: Problems) -> None
         if (scope := scopes.find(span._context)) is None or scope.ended:
             return
         lineage, attributes = None, getattr(span._attributes, "_dict", span._attributes)
-        if scope.has_notable_event or not (_ordinary_keys.issuperset(attributes) or _is_ordinary(attributes)):
+        if scope.has_notable_event or may_be_genai(attributes):
             lineage = scope.lineage()
         elif scope.facts:
             scope.read_facts()
@@ -167,7 +164,9 @@ def on_end(span: Any, trackers: tuple[Tracker, ...], problems: Problems) -> None
 
 def is_notable(event: Event) -> bool:
     name = plain_name(event.name)
-    return name.startswith("gen_ai.") or is_mark(name)
+    # The SDK's own mapping copies itself to be iterated over.
+    attributes = getattr(event._attributes, "_dict", event._attributes) or {}
+    return may_be_genai_event(name, attributes) or is_mark(name)
 
 
 def on_notable_event(span: Any, event: Event, trackers: tuple[Tracker, ...], problems: Problems) -> None:
@@ -185,15 +184,6 @@ def on_notable_event(span: Any, event: Event, trackers: tuple[Tracker, ...], pro
                 tracker.apply_marks(scope, span)
     except Exception as error:
         problems.unexpected(_UNMARKED, error)
-
-
-def _is_ordinary(attributes: Mapping[str, Any]) -> bool:
-    if is_genai(attributes):
-        return False
-    if len(_ordinary_keys) > _MAX_ORDINARY_KEYS:
-        _ordinary_keys.clear()
-    _ordinary_keys.update(attributes)
-    return True
 
 
 def _nearest_agent(scope: Scope, lineage: Lineage) -> Scope | None:

@@ -15,6 +15,7 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, TracerProvider
+from pydantic import BaseModel
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from support.providers import Provider
@@ -42,6 +43,15 @@ def lookup(query: str) -> str:
         query: What to look for.
     """
     return f"Result for {query}: " + "the parcel has left the depot. " * 16
+
+
+class Order(BaseModel):
+    query: str
+
+
+def session_span():
+    """For frameworks that put no session on their spans."""
+    return trace.get_tracer("application").start_as_current_span("turn", attributes={"session.id": SESSION})
 
 
 def answer(number):
@@ -239,6 +249,81 @@ def crewai(url):
     ).kickoff()
 
 
+async def genkit(url):
+    from genkit import Genkit
+    from genkit_openai import OpenAI
+
+    ai = Genkit(plugins=[OpenAI(base_url=url)], model=f"openai/{MODEL}")
+
+    @ai.tool(name="lookup", description="Look up an order.")
+    async def lookup_tool(order: Order) -> str:
+        return lookup(order.query)
+
+    messages = []
+    for question in QUESTIONS:
+        with session_span():
+            system = None if messages else INSTRUCTIONS
+            reply = await ai.generate(system=system, messages=messages, prompt=question, tools=["lookup"])
+        messages = reply.messages
+
+
+def start_monocle():
+    from monocle_apptrace import setup_monocle_telemetry
+
+    # Given processors, it sets up no exporter of its own.
+    setup_monocle_telemetry("orders", span_processors=[SpanProcessor()])
+
+
+def monocle(url):
+    from monocle_apptrace import monocle_trace_scope
+    from openai import OpenAI
+
+    start_monocle()
+    client, messages = OpenAI(base_url=url), [{"role": "system", "content": INSTRUCTIONS}]
+    tools = [{"type": "function", "function": {"name": "lookup", "parameters": Order.model_json_schema()}}]
+    for question in QUESTIONS:
+        messages.append({"role": "user", "content": question})
+        with monocle_trace_scope("agentic.session", SESSION):
+            while messages[-1]["role"] != "assistant":
+                reply = client.chat.completions.create(model=MODEL, messages=messages, tools=tools)
+                messages.append(reply.choices[0].message.model_dump(exclude_none=True))
+                for call in reply.choices[0].message.tool_calls or ():
+                    found = lookup(**json.loads(call.function.arguments))
+                    messages.append({"role": "tool", "tool_call_id": call.id, "content": found})
+
+
+def monocle_langchain(url):
+    from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
+    from langchain_openai import ChatOpenAI
+    from monocle_apptrace import monocle_trace_scope
+
+    start_monocle()
+    model, messages = (
+        ChatOpenAI(model=MODEL, base_url=url).bind_tools([lookup]),
+        [SystemMessage(INSTRUCTIONS)],
+    )
+    for question in QUESTIONS:
+        messages.append(HumanMessage(question))
+        with monocle_trace_scope("agentic.session", SESSION):
+            while messages[-1].type != "ai":
+                messages.append(reply := model.invoke(messages))
+                messages += [ToolMessage(lookup(**c["args"]), tool_call_id=c["id"]) for c in reply.tool_calls]
+
+
+async def agent_framework(url):
+    from agent_framework import Agent
+    from agent_framework.observability import enable_instrumentation
+    from agent_framework.openai import OpenAIChatCompletionClient
+
+    enable_instrumentation(enable_sensitive_data=True)
+    client = OpenAIChatCompletionClient(model=MODEL, base_url=url)
+    agent = Agent(client=client, name="orders", instructions=INSTRUCTIONS, tools=[lookup])
+    session = agent.create_session()
+    for question in QUESTIONS:
+        with session_span():
+            await agent.run(question, session=session)
+
+
 REPLIES = {
     "smolagents": smolagents_reply,
     "dspy": dspy_reply,
@@ -265,8 +350,9 @@ class Recorder(SpanProcessor):
         for holder in (encoded, *encoded.get("links", ())):
             for key in holder.keys() & {"traceId", "spanId", "parentSpanId"}:
                 holder[key] = base64.b64decode(holder[key]).hex()
-        # A stack trace names the environment's folder.
-        self.lines.append(json.dumps(line).replace(sys.prefix, "") + "\n")
+        # Stack traces and source locations name folders of this machine.
+        text = json.dumps(line).replace(sys.prefix, "").replace(str(Path(__file__).resolve().parents[3]), "")
+        self.lines.append(text + "\n")
 
 
 def main(stack, directory):

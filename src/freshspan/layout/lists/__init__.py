@@ -1,29 +1,34 @@
 """Find the lists of a span, and put them back. The core sees only their outlines."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from msgspec import Struct
 
 from freshspan.conventions import lists as tables
-from freshspan.conventions import texts
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import ListKind
-from freshspan.conventions.roles import OPAQUE, USER
 from freshspan.layout import Address
-from freshspan.layout.lists import events, flat, in_event, json_text, packing, reprs, structured
+from freshspan.layout.lists import events, flat, in_event, json_text, packing, python_text, reprs, structured
 from freshspan.layout.lists.base import Recall, SpanBuilder, SpanList, recall_nothing
-from freshspan.layout.lists.paths import Node, expand, tree
+from freshspan.layout.lists.conversations import conversations_in
+from freshspan.layout.lists.paths import Node, Path, expand, tree
 from freshspan.spans import Event
 
-__all__ = ["SpanBuilder", "SpanList", "SplitSpan", "find_lists", "may_have_history", "reopen_lists"]
+__all__ = [
+    "SpanBuilder",
+    "SpanList",
+    "SplitSpan",
+    "find_lists",
+    "may_have_history",
+    "path_in_text",
+    "reopen_lists",
+]
 
 #: Tools or instructions smaller than this cost more to refer to than to send.
 _MIN_BYTES = 64
-_ANY_ARRAY = tree(path for dotted in ("", "*", "*.*") for path in expand(dotted, ListKind.HISTORY))
 _HISTORY_NAME = re.compile(
     "|".join(
         re.escape(name)
@@ -64,7 +69,9 @@ def may_have_history(attributes: Mapping[str, Any], span_events: Sequence[Event]
     """A quick test, which spares most chain and tool spans `find_lists`."""
     if kind is Kind.TOOL:
         return False
-    return kind is Kind.CALL or bool(span_events) or _HISTORY_NAME.search(" ".join(attributes)) is not None
+    if kind is Kind.CALL or span_events or _HISTORY_NAME.search(" ".join(attributes)):
+        return True
+    return any(isinstance(value, tuple | list | dict) for value in attributes.values())
 
 
 def find_lists(
@@ -74,27 +81,12 @@ def find_lists(
     list_kinds: frozenset[ListKind] = frozenset(ListKind),
     recall: Recall = recall_nothing,
 ) -> SplitSpan:
-    """Find the lists that hold one of `list_kinds`, wherever `conventions.lists` says they may be."""
-    reading = SplitSpan(attributes, span_events)
-    flat_lists, places = _places(kind is Kind.CALL, list_kinds)
-    for prefix, list_kind in flat_lists:
-        reading._read(prefix, reading._take_flat, prefix, list_kind, recall)
-    if span_events:
-        reading._read("events", events.read, span_events)
-        for attribute, list_kind in tables.DETAILS_LISTS.items():
-            if list_kind in list_kinds:
-                where = (span_events, tables.DETAILS_EVENT, attribute)
-                reading._read(attribute, in_event.read, *where, list_kind, recall)
-    for attribute in filter(attributes.__contains__, places):
-        value, (paths, signs) = attributes[attribute], places[attribute]
-        if value and (not isinstance(value, str) or any(map(value.__contains__, signs))):
-            reading._read(attribute, _read_value, attribute, value, paths, recall)
-
+    """Find the lists that hold one of `list_kinds`: those in `conventions.lists`, and then any others."""
+    reading, on_call = SplitSpan(attributes, span_events), kind is Kind.CALL
+    _find_in_tables(reading, on_call, list_kinds, recall)
     reading.lists = list(filter(_worth_bounding, reading.lists))
+    _find_conversations(reading, on_call, recall)
     reading.histories = [found for found in reading.lists if found.kind is ListKind.HISTORY]
-    if not reading.histories and kind is Kind.CALL:
-        reading.histories = _unlisted_history(reading, recall)
-        reading.lists += reading.histories
     return reading
 
 
@@ -103,37 +95,102 @@ def reopen_lists(
 ) -> SplitSpan:
     """Find the lists that a layout names, empty ones too. The tables play no part: they may change."""
     reading = SplitSpan(attributes, span_events)
-    paths: dict[str, list[Address]] = {}
+    _read_at(reading, addresses, ListKind.SHOWN, recall_nothing)
+    found = {each.address for each in reading.lists}
     for address in addresses:
-        codec, attribute, path = address
-        if codec == flat.CODEC:
-            reading._read(attribute, reading._take_flat, attribute, ListKind.SHOWN, recall_nothing)
-            if attribute not in reading.unreadable and not any(f.address == address for f in reading.lists):
-                reading.lists.append(flat.empty(attribute))
-        elif codec == events.CODEC:
-            reading._read("events", events.read, span_events)
-        elif codec == reprs.CODEC and path:
-            reading._read(attribute, reprs.read, attribute, attributes.get(attribute), [path], recall_nothing)
-        elif codec == in_event.PLAIN_CODEC and path:
-            reading._read(attribute, in_event.read_plain, span_events, path[0], attribute)
-        elif codec.startswith(in_event.PREFIX) and path:
-            reading._read(
-                attribute, in_event.read, span_events, path[0], attribute, ListKind.SHOWN, recall_nothing
-            )
-        elif codec == structured.SINGLE_CODEC and not path:
-            # Plain text is no JSON, though a note or a mask may have made it begin with `[`.
-            reading._read(
-                attribute, structured.read, attribute, attributes.get(attribute), Node(ListKind.SHOWN)
-            )
-        else:
-            paths.setdefault(attribute, []).append(address)
-    for attribute, named in paths.items():
-        wanted = tree((one.path, ListKind.SHOWN) for one in named)
-        reading._read(attribute, _read_value, attribute, attributes.get(attribute), wanted, recall_nothing)
+        if (
+            address.codec == flat.CODEC
+            and address not in found
+            and address.attribute not in reading.unreadable
+        ):
+            reading.lists.append(flat.empty(address.attribute))
     return reading
 
 
-def _read_value(attribute: str, value: object, paths: Node, recall: Recall) -> list[SpanList]:
+def path_in_text(address: Address) -> Path | None:
+    """Where a list is in the text of its attribute, a span's or an event's. None if it is not in a text."""
+    codec, _, path = in_event.inside(address)
+    is_in_text = codec in (json_text.CODEC, json_text.SINGLE_CODEC, python_text.CODEC)
+    return path if is_in_text or address.codec == in_event.PREFIX + structured.SINGLE_CODEC else None
+
+
+def _find_in_tables(
+    reading: SplitSpan, on_call: bool, list_kinds: frozenset[ListKind], recall: Recall
+) -> None:
+    attributes, span_events = reading.attributes, reading.events
+    flat_lists, places = _places(on_call, list_kinds)
+    for prefix, list_kind in flat_lists:
+        reading._read(prefix, reading._take_flat, prefix, list_kind, recall)
+    if span_events:
+        reading._read("events", events.read, span_events)
+        for attribute, list_kind in tables.DETAILS_LISTS.items():
+            if list_kind in list_kinds:
+                read = partial(_read_value, attribute, Node(list_kind))
+                reading._read(
+                    attribute, in_event.read, span_events, tables.DETAILS_EVENT, attribute, read, recall
+                )
+    for attribute in filter(attributes.__contains__, places):
+        value, (paths, signs) = attributes[attribute], places[attribute]
+        if value and (not isinstance(value, str) or any(sign in value for sign in signs)):
+            reading._read(attribute, _read_value, attribute, paths, value, recall)
+
+
+def _find_conversations(reading: SplitSpan, on_call: bool, recall: Recall) -> None:
+    """Add the conversations that no table has.
+
+    The repeats step shortens those in text, so they need a ledger only as a model call's sole history. It
+    cannot shorten sequences and mappings.
+    """
+    in_text = on_call and all(found.kind is not ListKind.HISTORY for found in reading.lists)
+    taken = {found.address.attribute for found in reading.lists}
+    attributes = {key: value for key, value in reading.attributes.items() if key not in taken}
+    found = conversations_in(attributes, reading.events, on_call=in_text, in_text=in_text)
+    addresses = [each.address for each in found if each.address and each.attribute not in taken]
+    for address in addresses:
+        # The tables may have taken a `repr` for broken JSON.
+        reading.unreadable.pop(address.attribute, None)
+    _read_at(reading, addresses, ListKind.HISTORY, recall)
+
+
+def _read_at(reading: SplitSpan, addresses: Iterable[Address], list_kind: ListKind, recall: Recall) -> None:
+    """Add the lists at these addresses. Each value is read once, for all of its lists."""
+    by_value: dict[tuple[str | None, str], list[Address]] = {}
+    for address in addresses:
+        codec, attribute, path = address
+        if codec == flat.CODEC:
+            reading._read(attribute, reading._take_flat, attribute, list_kind, recall)
+        elif codec == events.CODEC:
+            reading._read("events", events.read, reading.events)
+        elif codec == reprs.CODEC and path:
+            reading._read(attribute, reprs.read, attribute, reading.attributes.get(attribute), [path], recall)
+        else:
+            event = str(path[0]) if codec.startswith(in_event.PREFIX) and path else None
+            by_value.setdefault((event, attribute), []).append(in_event.inside(address))
+    for (event, attribute), inside in by_value.items():
+        read = partial(_read_value_at, inside, list_kind)
+        if event is None:
+            reading._read(attribute, read, reading.attributes.get(attribute), recall)
+        else:
+            reading._read(attribute, in_event.read, reading.events, event, attribute, read, recall)
+
+
+def _read_value_at(
+    addresses: Sequence[Address], list_kind: ListKind, value: object, recall: Recall
+) -> list[SpanList]:
+    """The lists at these addresses, which are all in this value."""
+    codec, attribute, path = addresses[0]
+    if codec == python_text.CODEC:
+        return [
+            found for each in addresses for found in python_text.read(attribute, value, each.path, list_kind)
+        ]
+    paths = tree((each.path, list_kind) for each in addresses)
+    if codec == structured.SINGLE_CODEC and not path:
+        # Plain text is no JSON, though a note or a mask may have made it begin with `[`.
+        return structured.read(attribute, value, paths)
+    return _read_value(attribute, paths, value, recall)
+
+
+def _read_value(attribute: str, paths: Node, value: object, recall: Recall) -> list[SpanList]:
     if isinstance(value, str) and json_text.looks_like_json(value):
         return json_text.read(attribute, value, paths, recall)
     return structured.read(attribute, value, paths)
@@ -156,19 +213,6 @@ def _places(
             signs = [dotted and f'"{dotted.rpartition(".")[2]}"' for dotted in rows]
             places[attribute] = paths, tuple(dict.fromkeys(signs))
     return [row for row in tables.FLAT_LISTS.items() if row[1] in list_kinds], places
-
-
-def _unlisted_history(reading: SplitSpan, recall: Recall) -> list[SpanList]:
-    """For a model call whose history is in no table: the first array of messages in any attribute."""
-    for key, value in reading.attributes.items():
-        if not isinstance(value, str) or '"role"' not in value or key in reading.unreadable:
-            continue
-        if json_text.looks_like_json(value) and not (texts.REPLY.search(key) or texts.UNTOUCHED.search(key)):
-            with suppress(*packing.UNENCODABLE):
-                for found in json_text.read(key, value, _ANY_ARRAY, recall):
-                    if USER in found.outline.roles and 2 * found.outline.roles.count(OPAQUE) < len(found):
-                        return [found]
-    return []
 
 
 def _worth_bounding(found: SpanList) -> bool:

@@ -1,19 +1,18 @@
-"""A list that is the whole value of an event's attribute, as JSON text or as a structured value."""
+"""A list in an event's attribute, in any form that a span's attribute may have."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from freshspan.conventions.lists import ListKind
 from freshspan.layout import Address, ListLayout
-from freshspan.layout.lists import json_text, structured
 from freshspan.layout.lists.base import Recall, SpanBuilder, SpanList
-from freshspan.layout.lists.paths import Node
 from freshspan.spans import Event
 
-#: Goes before the codec of the value. The path is the event's name.
+#: Goes before the codec of the value. The path is the event's name, and then the path in the value.
 PREFIX = "event-"
-PLAIN_CODEC = PREFIX + structured.SINGLE_CODEC
+
+#: Finds the lists in an attribute's value.
+ReadValue = Callable[[Any, Recall], list[SpanList]]
 
 
 @dataclass(slots=True, eq=False)
@@ -34,46 +33,41 @@ class InEvent(SpanList):
     def write(self, body: SpanBuilder, items: Sequence[Any], original: ListLayout | None = None) -> None:
         # Another list of the same event may have been written already, so `self.event` will not do.
         events = list(body.events)
-        at = _first(events, self.event.name, self.address.attribute)
-        events[at] = _rewritten(events[at], lambda inside: self.inner.write(inside, items, original))
+        at = first_with(events, self.event.name, self.address.attribute)
+        events[at] = _rewritten(events[at], lambda builder: self.inner.write(builder, items, original))
         body.events = events
 
     def keep_alone(self, body: SpanBuilder, positions: Sequence[int]) -> None:
         empty = Event(self.event.name, {}, self.event.timestamp)
-        body.events = [_rewritten(empty, lambda inside: self.inner.keep_alone(inside, positions))]
+        body.events = [_rewritten(empty, lambda builder: self.inner.keep_alone(builder, positions))]
 
 
 def read(
-    events: Sequence[Event], name: str, attribute: str, list_kind: ListKind, recall: Recall
+    events: Sequence[Event], name: str, attribute: str, read_value: ReadValue, recall: Recall
 ) -> list[SpanList]:
-    """The list in the first event of that name that has the attribute. Raises as the value's codec does."""
-    at = _first(events, name, attribute)
+    """The lists that `read_value` finds in the first event of that name that has the attribute."""
+    at = first_with(events, name, attribute)
     if at < 0:
         return []
 
-    def outer(address: Address) -> Address:
-        return Address(PREFIX + address.codec, attribute, (name,))
-
-    value = (events[at].attributes or {})[attribute]
-    if isinstance(value, str) and json_text.looks_like_json(value):
-        lists = json_text.read(attribute, value, Node(list_kind), lambda address: recall(outer(address)))
-    else:
-        lists = structured.read(attribute, value, Node(list_kind))
-    return [InEvent(outer(inner.address), list_kind, inner.outline, events[at], inner) for inner in lists]
+    event = events[at]
+    lists = read_value(event.attributes[attribute], lambda address: recall(outside(name, address)))
+    return [InEvent(outside(name, inner.address), inner.kind, inner.outline, event, inner) for inner in lists]
 
 
-def read_plain(events: Sequence[Event], name: str, attribute: str) -> list[SpanList]:
-    """As `read`, for a value that is known to be no JSON text, however it begins."""
-    at = _first(events, name, attribute)
-    if at < 0:
-        return []
-    address = Address(PLAIN_CODEC, attribute, (name,))
-    lists = structured.read(attribute, events[at].attributes[attribute], Node(ListKind.SHOWN))
-    singles = [inner for inner in lists if inner.address.codec == structured.SINGLE_CODEC]
-    return [InEvent(address, ListKind.SHOWN, inner.outline, events[at], inner) for inner in singles]
+def outside(name: str, address: Address) -> Address:
+    """The address on the span of a list that has this address in the event of that name."""
+    return Address(PREFIX + address.codec, address.attribute, (name, *address.path))
 
 
-def _first(events: Sequence[Event], name: str, attribute: str) -> int:
+def inside(address: Address) -> Address:
+    """The address that a list would have if the event's attribute were the span's. Others stay the same."""
+    codec, attribute, path = address
+    return Address(codec.removeprefix(PREFIX), attribute, path[1:]) if codec.startswith(PREFIX) else address
+
+
+def first_with(events: Sequence[Event], name: str, attribute: str) -> int:
+    """The index of the first event of that name that has the attribute, or -1."""
     holders = (
         at for at, event in enumerate(events) if event.name == name and attribute in (event.attributes or ())
     )
@@ -81,6 +75,6 @@ def _first(events: Sequence[Event], name: str, attribute: str) -> int:
 
 
 def _rewritten(event: Event, write: Callable[[SpanBuilder], None]) -> Event:
-    inside = SpanBuilder(dict(event.attributes or {}))
-    write(inside)
-    return Event(event.name, inside.spliced(), event.timestamp, event.dropped_attributes)
+    builder = SpanBuilder(dict(event.attributes or {}))
+    write(builder)
+    return Event(event.name, builder.spliced(), event.timestamp, event.dropped_attributes)

@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
 
 from msgspec import Struct
 
-from freshspan.conventions import calls as keys
 from freshspan.layout import Address
 from freshspan.layout.attributes import BOOKKEEPING, FRESHNESS, OMITTED
-from freshspan.layout.lists import events, flat
+from freshspan.layout.lists import flat
 from freshspan.prompts.joining.dialogue import dialogue
+from freshspan.prompts.joining.limits import cut_by_limits
 from freshspan.prompts.joining.tree import CallSite
+from freshspan.prompts.joining.unrecorded import unrecorded
 from freshspan.prompts.model import Message, Prompt, leading_instructions
 from freshspan.prompts.reading.prompt import PromptReader
-from freshspan.prompts.values import count_of, parsed
+from freshspan.prompts.values import count_of
 from freshspan.restoring import Restored
 from freshspan.spans import Span
 
@@ -35,7 +35,7 @@ class Call(Struct, dict=True):
     gaps: Mapping[int, int] = {}
     #: How many messages are missing from places that nothing records.
     unplaced: int = 0
-    #: How many of the first messages the provider held. They come from the spans of earlier calls.
+    #: How many of the first messages come from the spans of earlier calls, since its own lacks them.
     held: int = 0
 
     @property
@@ -77,7 +77,9 @@ def read_call(stored: Span, restored: Restored, caller: CallSite, reader: Prompt
         prompt = Prompt(unreadable="it is nested too deeply to be read")
     call = Call(restored, prompt, caller, problem=restored.reason)
     if not restored.missing:
-        call.problem = _cut_by_limits(restored.span, prompt) or prompt.unreadable
+        call.problem = cut_by_limits(restored.span, prompt) or prompt.unreadable
+        if not call.problem and not prompt.adds_to_held:
+            call.problem = unrecorded(call.dialogue, prompt)
         call.problem = call.problem or (UNVERIFIED if prompt.conversation_id else "")
     elif prompt.address and (state := restored.lists.get(prompt.address)):
         gaps, earlier = Counter[int](), 0
@@ -101,26 +103,3 @@ def _lacks(restored: Restored, address: Address) -> bool:
         return bool(state.gaps)
     # With no layout to go by, the count of what is missing holds for the flat list only.
     return bool(restored.lists) or address.codec != flat.CODEC
-
-
-def _cut_by_limits(span: Span, prompt: Prompt) -> str:
-    """What the SDK's limits took from the prompt before any exporter saw it."""
-    codec = prompt.address.codec if prompt.address else None
-    if codec == events.CODEC and span.dropped_events:
-        return f"the SDK's count limit dropped {span.dropped_events} of its events"
-    if codec not in (None, flat.CODEC):
-        return ""
-    if span.dropped_attributes:
-        return f"the SDK's count limit dropped {span.dropped_attributes} of its attributes"
-    for key in (*keys.REQUESTS, "gen_ai.input.messages"):
-        text = span.attributes.get(key)
-        if isinstance(text, str) and text.startswith(('{"', "[{")) and parsed(text) is text:
-            # The limit is that text's length, so flat values that are shorter are whole.
-            cut = (len(v) == len(text) for m in prompt.messages for v in _texts(m.value))
-            if not prompt.messages or any(cut):
-                return f"a length limit cut its {key}"
-    return ""
-
-
-def _texts(fields: Any) -> list[str]:
-    return [v for v in fields.values() if isinstance(v, str)] if isinstance(fields, Mapping) else []

@@ -5,23 +5,24 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import repeat
 from typing import Any, NamedTuple, cast
 
-from msgspec import Raw, json
+from msgspec import json
 from xxhash import xxh3_64_intdigest
 
 from freshspan.conventions import calls as keys
 from freshspan.conventions import roles
 from freshspan.conventions.kinds import Kind
-from freshspan.conventions.lists import ListKind
+from freshspan.conventions.lists import CALL_LISTS, ListKind
 from freshspan.layout import Address
-from freshspan.layout.lists import SpanList, SplitSpan, events, find_lists, flat, json_text, reprs
+from freshspan.layout.lists import SpanList, SplitSpan, events, find_lists, flat, in_event, reprs
+from freshspan.layout.lists.conversations import conversations_in
+from freshspan.layout.lists.python_values import from_repr
 from freshspan.layout.outline import Outline
-from freshspan.prompts.model import Message
+from freshspan.prompts.model import Media, Message, once_per_message
 from freshspan.prompts.reading.messages import UNKNOWN, read_fields, read_message, without_none_texts
-from freshspan.prompts.reading.reprs import from_repr
-from freshspan.prompts.values import first, items, parsed
+from freshspan.prompts.reading.usual import usual_list
+from freshspan.prompts.values import first, items, parsed, size_of
 from freshspan.spans import Span
 
 #: The memory for messages that were read, and what one takes: per byte on the span, and besides.
@@ -31,7 +32,6 @@ _MAX_GROUPS, _PER_GROUP = 256, 4
 _HISTORIES = frozenset([ListKind.HISTORY])
 #: Secret, so that nobody can write a message whose digest is that of someone else's.
 _SEED = int.from_bytes(os.urandom(8), "big")
-_split = json.Decoder(list[Raw] | dict[str, Raw]).decode
 
 Lacks = Callable[[Address], bool]
 
@@ -61,51 +61,45 @@ class Histories:
         """
         if self._bytes > _MAX_BYTES:
             self._messages, self._blank, self._bytes = {}, set(), 0
-        if not lacks:
-            with suppress(ValueError, RecursionError):
-                if history := self._in_usual_place(span.attributes):
-                    return history
+        images = _flat_images(span.attributes)
+        usual = None if lacks else self._in_usual_place(span.attributes)
+        if usual and _has_media(usual.messages, images):
+            return usual
         split = self._search(span, group)
-        forms = [form for form in split.histories if not (lacks and lacks(form.address))] or split.histories
+        whole_forms = [form for form in split.histories if not (lacks and lacks(form.address))]
+        if not (forms := whole_forms or split.histories):
+            return _without_a_list(span, split)
+        form, messages = self._best_of(forms, images)
+        return History(form.address, messages, _request(split, form))
+
+    def _best_of(self, forms: list[SpanList], images: int) -> tuple[SpanList, list[Message]]:
+        """A form that lacks some of the flat form's `images` is passed over."""
+        has_flat = any(form.address.codec == flat.CODEC for form in forms)
         tried: list[tuple[int, SpanList, list[Message]]] = []
         for form in sorted(forms, key=_merit, reverse=True):
             messages, blanks = self._each_once(form.address, form.outline.keys, partial(_item, form))
+            is_flat = form.address.codec == flat.CODEC
+            if has_flat and not is_flat and not _has_media(messages, images):
+                continue
+            is_mostly_readable = not tried and not is_flat and 2 * blanks < len(form)
+            if not blanks or is_mostly_readable:
+                return form, messages
             tried.append((blanks, form, messages))
-            if not blanks or (
-                len(tried) == 1 and form.address.codec != flat.CODEC and 2 * blanks < len(form)
-            ):
-                break
-        if not tried:
-            causes = (f"its {name} cannot be read, because {why}" for name, why in split.unreadable.items())
-            return History(None, [], _request(split, None), next(causes, ""))
         _, form, messages = min(tried, key=lambda each: each[0])
-        return History(form.address, messages, _request(split, form))
+        return form, messages
 
     def _in_usual_place(self, attributes: Mapping[str, Any]) -> History | None:
         """What `_search` would choose on most spans, found without outlining every form in Python."""
-        attribute = next(filter(attributes.__contains__, keys.USUAL_HISTORIES), "")
-        if not isinstance(text := attributes.get(attribute), str):
-            return None
-        request: Any
-        texts, path = _split(text), cast(tuple[str | int, ...], ())
-        if isinstance(texts, dict):
-            if not (name := next(filter(texts.__contains__, keys.REQUEST_HISTORIES), None)):
-                return None
-            request = {key: json.decode(member) for key, member in texts.items() if key != name}
-            texts, path = _split(texts[name]), (name,)
-        else:
-            request = None if attribute in keys.REQUESTS else parsed(first(attributes, *keys.REQUESTS))
-        if isinstance(texts, list) and len(texts) == 1 and _opens(texts[0], "["):
-            # LangChain sends a batch of one history.
-            texts, path = _split(texts[0]), (*path, 0)
-        if not isinstance(texts, list) or not texts or not _opens(texts[0], "{"):
-            return None
-        address = Address(json_text.CODEC, attribute, path)
-        digests = list(map(xxh3_64_intdigest, texts, repeat(_SEED)))
-        messages, blanks = self._each_once(
-            address, digests, lambda at: (json.decode(texts[at]), len(texts[at]))
-        )
-        return History(address, messages, request) if 2 * blanks < len(messages) else None
+        with suppress(ValueError, RecursionError):
+            if listed := usual_list(attributes):
+                texts = listed.items
+                digests = [xxh3_64_intdigest(text, _SEED) for text in texts]
+                messages, blanks = self._each_once(
+                    listed.address, digests, lambda at: (json.decode(texts[at]), len(texts[at]))
+                )
+                if 2 * blanks < len(messages):
+                    return History(listed.address, messages, listed.request)
+        return None
 
     def _search(self, span: Span, group: Hashable) -> SplitSpan:
         """Every form of the history, parsed only from where it differs from the group's latest."""
@@ -140,9 +134,8 @@ class Histories:
             self._bytes += _PER_BYTE * size + _PER_MESSAGE
             if _is_blank(message):
                 self._blank.add(digests[at])
-        return cast(list[Message], messages), sum(
-            map(self._blank.__contains__, digests)
-        ) if self._blank else 0
+        blanks = sum(digest in self._blank for digest in digests) if self._blank else 0
+        return cast(list[Message], messages), blanks
 
 
 def in_state(attributes: Mapping[str, Any]) -> list[Message]:
@@ -158,21 +151,58 @@ def in_state(attributes: Mapping[str, Any]) -> list[Message]:
     return []
 
 
-def _request(split: SplitSpan, history: SpanList | None) -> Any:
-    forms = [f for f in split.histories if f.address.attribute in keys.REQUESTS and f.address.path]
-    attributes = split.attributes
-    if forms:
-        body = split.body()
-        for form in forms:
-            form.keep(body, [])
-        attributes = body.spliced()
-    if not history or history not in forms:
-        return parsed(first(attributes, *keys.REQUESTS))
-    codec, attribute, path = history.address
-    request = parsed(attributes[attribute])
-    for step in path if codec == reprs.CODEC else path[: -2 if path[-1] == 0 else -1]:
+def _without_a_list(span: Span, split: SplitSpan) -> History:
+    """A conversation in a place that a layout cannot name, or else why there is none."""
+    if not split.unreadable:
+        for found in conversations_in(span.attributes, span.events):
+            return History(None, [read_message(item, size_of(item)) for item in found.items], found.request)
+    causes = (f"its {name} cannot be read, because {why}" for name, why in split.unreadable.items())
+    return History(None, [], _listed_request(split), next(causes, ""))
+
+
+def _request(split: SplitSpan, history: SpanList) -> Any:
+    """The object of which the history is a member, or else the span's request. Neither has the messages."""
+    codec, attribute, path = in_event.inside(history.address)
+    if not path or (attribute in CALL_LISTS and attribute not in keys.REQUESTS):
+        return _listed_request(split)
+    body = split.body()
+    history.keep(body, [])
+    if history.address.codec.startswith(in_event.PREFIX):
+        event = body.events[in_event.first_with(body.events, str(history.address.path[0]), attribute)]
+        request = event.attributes[attribute]
+    else:
+        request = body.spliced()[attribute]
+    request = from_repr(parsed(request))
+    # The last steps lead from the request to its list, which may be the first of a batch.
+    own_steps = 0 if codec == reprs.CODEC else 2 if path[-1] == 0 else 1
+    for step in path[: max(len(path) - own_steps, 0)]:
         request = first(request, step) if isinstance(step, str) else next(iter(items(request)), None)
     return from_repr(request)
+
+
+def _listed_request(split: SplitSpan) -> Any:
+    """The request where the tables say that it is, without its messages."""
+    body = split.body()
+    for form in split.histories:
+        if form.address.attribute in keys.REQUESTS and form.address.path:
+            form.keep(body, [])
+    return parsed(first(body.spliced(), *keys.REQUESTS))
+
+
+def _flat_images(attributes: Mapping[str, Any]) -> int:
+    """How many images the flat history has. An instrumentor may keep them out of the request's own form."""
+    urls = (key for key in attributes if key.endswith(keys.FLAT_IMAGE))
+    return sum(key.startswith(keys.FLAT_HISTORY) and attributes[key] != keys.REDACTED for key in urls)
+
+
+def _has_media(messages: list[Message], at_least: int) -> bool:
+    return not at_least or sum(map(_count_media, messages)) >= at_least
+
+
+@once_per_message
+def _count_media(message: Message) -> int:
+    parts = [*message.parts, *(part for result in message.tool_results for part in result.parts)]
+    return sum(isinstance(part, Media) and keys.REDACTED not in part.url[:100] for part in parts)
 
 
 def _is_blank(message: Message) -> bool:
@@ -190,10 +220,6 @@ def _merit(form: SpanList) -> tuple[bool, ...]:
         not isinstance(_item(form, 0)[0], str),
         codec != flat.CODEC,
     )
-
-
-def _opens(text: Raw, bracket: str) -> bool:
-    return memoryview(text)[0] == ord(bracket)
 
 
 def _item(form: SpanList, position: int) -> tuple[Any, int]:

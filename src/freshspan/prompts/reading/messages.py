@@ -7,9 +7,9 @@ from freshspan.conventions import messages as names
 from freshspan.conventions import roles
 from freshspan.conventions.calls import EVENT_BODY
 from freshspan.conventions.flattening import nest
+from freshspan.layout.lists.python_values import from_repr
 from freshspan.prompts.model import Message, Other, Part, Reasoning, Text, Tool, ToolCall, ToolResult
 from freshspan.prompts.reading.parts import read_call, read_part, read_parts, read_result
-from freshspan.prompts.reading.reprs import from_repr
 from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, parsed, size_of, word
 
 UNKNOWN = "unknown"
@@ -24,7 +24,12 @@ _ROLES = {
 
 def read_message(value: Any, size: int = 0) -> Message:
     """Read a message given as parsed JSON or as a structured value. Nothing makes it fail."""
-    return Message(*_read(from_repr(value)), value, size)
+    written = roles.from_json(from_repr(value))
+    message = roles.spelled_out(written)
+    if message is not written and isinstance(written, dict):
+        # Monocle writes `{"ai": TEXT}`, where the text may be a list of calls as JSON.
+        message = with_parsed_content(message)
+    return Message(*_read(message), value, size)
 
 
 def read_fields(fields: Mapping[str, Any], size: int = 0) -> Message:
@@ -71,8 +76,7 @@ def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
             return value["role"], parts, ""
     role = _ROLES[roles.role_of(value)]
     if not isinstance(value, Mapping):
-        is_pair = role != UNKNOWN and not isinstance(value, str)
-        parts = read_parts(value[1] if is_pair else as_text(value))
+        parts = read_parts(as_text(value))
         return role, (ToolResult("", "", parts),) if role == "tool" else parts, ""
     value = _unwrapped(value)
     if word(value, "role").lower() == "developer":
@@ -111,7 +115,7 @@ def _is_item(value: Mapping[str, Any]) -> bool:
 
 
 def _parts(message: Mapping[str, Any], role: str) -> tuple[Part, ...]:
-    content = first(message, *names.CONTENT, "text", "message")
+    content = first(message, *names.CONTENT, *names.OTHER_CONTENT)
     parts = list(read_parts(content))
     if "contents" in message and not any(isinstance(part, Text) for part in parts):
         parts += read_parts(message.get("content"))

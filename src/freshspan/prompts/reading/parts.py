@@ -6,7 +6,7 @@ from typing import Any
 from freshspan.conventions import messages as names
 from freshspan.prompts.model import Other, Part, Reasoning, Text, ToolCall, ToolResult
 from freshspan.prompts.reading.media import read_media
-from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, word
+from freshspan.prompts.values import MAX_DEPTH, as_text, first, items, parsed, word
 
 _EMPTY = Text("")
 
@@ -16,23 +16,34 @@ def read_parts(content: Any, depth: int = 0) -> tuple[Part, ...]:
 
 
 def read_part(value: Any, depth: int = 0) -> Part:
+    if isinstance(value, str) and value.startswith(names.CALL_AS_TEXT):
+        value = parsed(value)
     if not isinstance(value, (dict, Mapping)) or depth > MAX_DEPTH:
         return Text(as_text(value))
     if value.get("type") == "text" and isinstance(text := first(value, *names.TEXT), str):
         return Text(text)
+    return _by_members(value, depth) or _by_type(value, depth)
+
+
+def _by_members(value: Mapping[str, Any], depth: int) -> Part | None:
+    """A part that names no type, but has a member that tells it."""
     if (inner := first(value, "message_content")) is not None and "tool_call" not in value:
         return read_part(inner, depth + 1)
     if isinstance(inner := first(value, *names.CALL_WRAPPERS), Mapping):
         return read_call(inner)
     if isinstance(inner := first(value, *names.RESULT_WRAPPERS), Mapping):
         return read_result(inner, depth)
-
+    if names.CALL_SIGN in value:
+        return read_call(value)
     if value.keys() == {"json"}:
         return Text(as_text(value["json"]))
+    return None
 
+
+def _by_type(value: Mapping[str, Any], depth: int) -> Part:
     kind = word(value, *names.TYPE).lower().replace("-", "_")
     text = first(value, *names.TEXT)
-    if kind in names.REASONING_TYPES or value.get("thought") is True or "reasoningContent" in value:
+    if kind in names.REASONING_TYPES or _is_untyped_reasoning(value):
         return Reasoning(_reasoning(value))
     if isinstance(text, str) and (kind in names.TEXT_TYPES or (not kind and "text" in value)):
         return Text(text)
@@ -40,13 +51,18 @@ def read_part(value: Any, depth: int = 0) -> Part:
         return read_call(value)
     if kind in names.RESULT_TYPES or kind.endswith(names.RESULT_TYPE_SUFFIX):
         return read_result(value, depth)
-    if (kind in names.MEDIA_TYPES or first(value, *names.MEDIA_WRAPPERS) is not None) and (
-        media := read_media(value, kind)
-    ):
+    may_be_media = kind in names.MEDIA_TYPES or first(value, *names.MEDIA_WRAPPERS) is not None
+    if may_be_media and (media := read_media(value, kind)):
         return media
     if kind and isinstance(text, str):
         return Other(kind, text)
     return Other(kind, as_text(_without_markers(value)), is_json=True)
+
+
+def _is_untyped_reasoning(value: Mapping[str, Any]) -> bool:
+    """As Gemini, Bedrock and Genkit write it."""
+    is_genkits = isinstance(value.get("reasoning"), str) and value.keys() <= {"reasoning", "metadata"}
+    return value.get("thought") is True or "reasoningContent" in value or is_genkits
 
 
 def read_call(value: Any) -> ToolCall:

@@ -9,10 +9,11 @@ from opentelemetry.sdk.trace import ReadableSpan
 from freshspan.conventions import calls as keys
 from freshspan.conventions import roles
 from freshspan.conventions.flattening import under
-from freshspan.conventions.kinds import Kind, kind_of
+from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import DETAILS_EVENT
 from freshspan.layout import Address
 from freshspan.layout.lists import flat
+from freshspan.layout.recognising import kind_of_span
 from freshspan.prompts.model import Message, Prompt, Text, Tool, leading_instructions
 from freshspan.prompts.reading.histories import Histories, Lacks, in_state
 from freshspan.prompts.reading.messages import read_fields, read_instructions, read_tools
@@ -26,7 +27,7 @@ _MAX_FLAT_INSTRUCTIONS = 16
 
 
 def is_model_call(span: ReadableSpan | Span) -> bool:
-    return kind_of(view(span).attributes) is Kind.CALL
+    return kind_of_span(view(span)) is Kind.CALL
 
 
 def read_prompt(span: ReadableSpan | Span) -> Prompt:
@@ -58,8 +59,10 @@ class PromptReader:
             if event.name == DETAILS_EVENT:
                 attributes = {**event.attributes, **attributes}
         if not address:
-            is_call = kind_of(span.attributes) is Kind.CALL
-            messages = _lone_prompt(attributes, request) if is_call else in_state(attributes)
+            if kind_of_span(span) is Kind.CALL:
+                messages = messages or _lone_prompt(attributes, request)
+            else:
+                messages = in_state(attributes) or messages
         settings = parsed(first(attributes, *keys.SETTINGS))
         response = parsed(first(attributes, *keys.RESPONSES))
         tools = _take_tools(messages, address) or _tool_entries(attributes, request, settings)
@@ -70,8 +73,8 @@ class PromptReader:
             instructions=_instructions(attributes, request, address, messages),
             tools=self._tools(tools) if tools else (),
             reply=read_reply(attributes, span.events, response),
-            model=unquoted(word(attributes, *keys.MODEL)) or word(request, "model"),
-            tokens=read_tokens(attributes),
+            model=_model(attributes, request),
+            tokens=read_tokens(attributes, span.events, response),
             parameters=_parameters(attributes, settings),
             address=address,
             response_id=word(attributes, *keys.RESPONSE_IDS) or word(response, "id", "response_id"),
@@ -86,6 +89,11 @@ class PromptReader:
                 return tools
         self._recent_tools.appendleft((entries, tuple(t for entry in entries for t in read_tools(entry))))
         return self._recent_tools[0][1]
+
+
+def _model(attributes: Mapping[str, Any], request: Any) -> str:
+    listed = unquoted(word(attributes, *keys.MODEL))
+    return listed or word(request, "model") or word(attributes, *keys.OTHER_MODELS)
 
 
 def _id_of(value: Any) -> str:

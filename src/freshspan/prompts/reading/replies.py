@@ -1,15 +1,19 @@
 """Read what a model call answered, and how many tokens it took."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from freshspan.conventions import calls as keys
 from freshspan.conventions.flattening import under
+from freshspan.conventions.roles import ASSISTANT, role_of, spelled_out
+from freshspan.layout.lists.python_values import from_repr
 from freshspan.prompts.model import Message, Tokens
 from freshspan.prompts.reading.messages import read_message, with_parsed_content, without_none_texts
-from freshspan.prompts.reading.reprs import from_repr
 from freshspan.prompts.values import count_of, first, items, parsed, unquoted, word
 from freshspan.spans import Event
+
+_REPLY_NAME = re.compile(keys.REPLY_NAME, re.IGNORECASE)
 
 
 def read_reply(attributes: Mapping[str, Any], events: Sequence[Event], response: Any) -> Message | None:
@@ -20,10 +24,20 @@ def read_reply(attributes: Mapping[str, Any], events: Sequence[Event], response:
     return None
 
 
-def read_tokens(attributes: Mapping[str, Any]) -> Tokens:
+def read_tokens(attributes: Mapping[str, Any], events: Sequence[Event], response: Any) -> Tokens:
     usage = parsed(first(attributes, *keys.USAGE))
-    if not isinstance(usage, Mapping):
-        return Tokens(*[count_of(first(attributes, *names)) for names in keys.TOKENS])
+    if isinstance(usage, Mapping):
+        return _in_usage(usage)
+    tokens = Tokens(*[count_of(first(attributes, *names)) for names in keys.TOKENS])
+    if tokens != Tokens():
+        return tokens
+    # No convention's attributes have them. The provider's own names may stand in one of these places.
+    places = [first(response, "usage"), attributes, *(event.attributes for event in events)]
+    found = (Tokens(*[count_of(first(place, *names)) for names in keys.PROVIDER_TOKENS]) for place in places)
+    return next((each for each in found if each != Tokens()), tokens)
+
+
+def _in_usage(usage: Mapping[str, Any]) -> Tokens:
     counts = dict(usage)
     if isinstance(details := first(usage, *keys.USAGE_DETAILS), Mapping):
         counts |= details
@@ -49,6 +63,22 @@ def _forms(attributes: Mapping[str, Any], events: Sequence[Event], response: Any
     is_plain = media_type == "text/plain" or (media_type is None and response is text)
     if is_plain and isinstance(text, str) and text != keys.REDACTED:
         yield [{"content": text if "output.value" in attributes else unquoted(text)}]
+    if attributes.keys().isdisjoint(keys.RESPONSES):
+        yield from _under_other_names(attributes, events)
+
+
+def _under_other_names(attributes: Mapping[str, Any], events: Sequence[Event]) -> Iterator[list[Any]]:
+    """For spans that follow no convention: attributes such as `reply` or `app.response`, also in events."""
+    for place in (attributes, *(event.attributes for event in events)):
+        for key, text in place.items():
+            if not (isinstance(text, str) and text != keys.REDACTED and _REPLY_NAME.search(key)):
+                continue
+            value = spelled_out(from_repr(parsed(text)))
+            if isinstance(value, str):
+                yield [{"content": text}]
+            else:
+                # A list may be the whole conversation, which then ends in the reply.
+                yield _in_response(value) or _in_response(items(first(value, "messages") or value)[-1:])
 
 
 def _from_assistant(value: Any) -> Any:
@@ -68,6 +98,8 @@ def _in_response(response: Any) -> list[Any]:
         return [
             first(each, "message") or {"content": first(each, "text")} for each in items(generations[0])[:1]
         ]
+    if role_of(message := first(response, "message")) == ASSISTANT:
+        return [message]
     if first(response, "object") == "response":
         return items(response.get("output"))
     if first(response, "object") == "response.compaction":

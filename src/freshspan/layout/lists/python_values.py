@@ -6,15 +6,15 @@ import warnings
 from typing import Any
 
 from freshspan.conventions.messages import CLASS_TYPES
+from freshspan.layout.literals import PYTHON_STRING
 
-_OPENING = re.compile(r"[A-Z]\w*\(\s*\w+=")
-_STRING = r"""'[^'\\]*(?:\\.[^'\\]*)*'|"[^"\\]*(?:\\.[^"\\]*)*\""""
+_OPENING = re.compile(r"[A-Z]\w*\(\s*\w+=|\{'\w+': |\('\w+', ")
 #: A string, an enum member, or another `<...>`. The last two are no Python.
-_PIECE = re.compile(rf"({_STRING})|<[\w.]+: ({_STRING})>|<[^<>]*>")
+_PIECE = re.compile(rf"({PYTHON_STRING})|<[\w.]+: ({PYTHON_STRING})>|<[^<>]*>")
 
 
 def from_repr(value: Any) -> Any:
-    """`Name(a=1)` as `{"a": 1}`. Any other value is returned as it is."""
+    """`Name(a=1)` and `{'a': 1}` as `{"a": 1}`, and a pair as a list. Any other value stays as it is."""
     if not isinstance(value, str) or not _OPENING.match(value):
         return value
     source = _PIECE.sub(lambda piece: piece[1] or piece[2] or "None", value)
