@@ -85,7 +85,7 @@ def test_a_backend_that_keeps_failing_gets_linear_bytes_and_less_than_from_stock
         assert total < wire_bytes(stage.originals)
         return total
 
-    assert sent(60) < 2.4 * sent(30)
+    assert sent(160) < 2.4 * sent(80)
 
 
 @WINDOWS

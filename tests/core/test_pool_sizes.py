@@ -36,7 +36,7 @@ def test_a_full_pool_closes_with_its_ledgers(monkeypatch):
     monkeypatch.setattr(extent, "_FULL_SPANS", 10)
     rig = Rig(window="delta", resend=False)
     for turn in range(1, 16):
-        rig.call(dialogue(turn), session="s")
+        rig.call(dialogue(turn + 3)[-7:], session="s")
     assert rig.freshness == "F" + "s" * 9 + "F" + "s" * 4
     rig.assert_restores()
 
