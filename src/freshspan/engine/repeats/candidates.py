@@ -13,7 +13,7 @@ from freshspan.conventions import texts
 from freshspan.engine.repeats.policy import MIN_BYTES, RepeatPolicy
 from freshspan.engine.repeats.pool import Level
 from freshspan.engine.repeats.rules import Rule
-from freshspan.engine.repeats.settings import Attribute, ListPlaces, Setting, form_of, level_of
+from freshspan.engine.repeats.settings import Attribute, ListPlace, ListPlaces, Setting, form_of, level_of
 from freshspan.spans import Event
 
 #: In place of an event's index, for an attribute of the span itself.
@@ -80,14 +80,15 @@ def candidates_of(
     found: list[Candidate] = []
     for at, pairs in long.items():
         event = None if at == ON_SPAN else events[at]
-        in_viewed_event = event is not None and event.name.startswith(texts.VIEWED_EVENTS)
-        in_system_message = event is not None and event.name == _SYSTEM_MESSAGE_EVENT
+        event_name = event.name if event else None
         own = []
         for key, value in pairs:
-            is_in_instructions = in_system_message or key.startswith(lists.flat_instructions)
-            form = form_of(key, in_viewed_event)
-            attribute = Attribute(key, form, lists.in_json.get(key, ()), is_in_instructions)
-            treatment = _treatment(attribute, policy, setting, in_event=event is not None)
+            is_in_instructions = event_name == _SYSTEM_MESSAGE_EVENT or key.startswith(
+                lists.flat_instructions
+            )
+            treatment = _treatment(
+                key, event_name, lists.in_json.get(key, ()), is_in_instructions, policy, setting
+            )
             if treatment and len(text := _utf8(value)) >= treatment.min_bytes:
                 own.append(Candidate(at, key, text, treatment))
         found += _with_lasting_keys(own, event.attributes if event else attributes)
@@ -105,9 +106,17 @@ def _utf8(value: str) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _treatment(
-    attribute: Attribute, policy: RepeatPolicy, setting: Setting, in_event: bool
+    key: str,
+    event_name: str | None,
+    lists: tuple[ListPlace, ...],
+    is_in_instructions: bool,
+    policy: RepeatPolicy,
+    setting: Setting,
 ) -> Treatment | None:
-    key, lists = attribute.key, attribute.lists
+    """Remembered, since the same keys come on span after span."""
+    in_event = event_name is not None
+    in_viewed_event = (event_name or "").startswith(texts.VIEWED_EVENTS)
+    attribute = Attribute(key, form_of(key, in_viewed_event), lists, is_in_instructions)
     rule = None if texts.UNTOUCHED.search(key) else policy.rule_for(attribute, setting)
     if rule is None:
         return None

@@ -132,23 +132,41 @@ class Cutter:
         if found is None:
             return text, KEPT
         way, split = found
-        if way in (OBJECT, RECORD):
-            return self._members(text, way, split, rule, depth + 1)
-        if rule.values_are_pieces and len(text) >= _MIN_MEAN_ITEM_BYTES * len(split.children):
+        is_array = way not in (OBJECT, RECORD)
+        if is_array and rule.values_are_pieces and len(text) >= _MIN_MEAN_ITEM_BYTES * len(split.children):
             return self._items(text, way, split, rule, depth + 1)
-        return self._strings_of_items(text, way, split, rule, depth + 1)
+        return self._parts(text, way, split, rule, depth + 1)
 
-    def _members(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
-        """The values of an object, or the strings and lists of a `repr`."""
-        cuts = {}
-        for at, child in self._long_children(way, split, depth):
-            name = split.names[at] if split.names else ""
-            cuts[at] = child, self._member(child, rule.for_member(name), depth)
-        stored, shape = _joined(text, way, split, cuts)
-        if stored is not text and len(cuts) > 1:
-            # One long member repeats, and the other may be new.
+    def _parts(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
+        """A value that keeps all its parts: an object, a `repr`, or an array whose items are no pieces."""
+        if depth >= MAX_DEPTH:
+            return text, KEPT
+        has_members = way in (OBJECT, RECORD)
+        signs, changed, long_parts = [], {}, 0
+        for at in split.shape_order(way):
+            if len(split.children[at]) < self._min_bytes:
+                signs.append(KEPT)
+                continue
+            long_parts += 1
+            part = bytes(split.children[at])
+            if has_members:
+                stored, sign = self._member(
+                    part, rule.for_member(split.names[at] if split.names else ""), depth
+                )
+            else:
+                if depth == 1:
+                    self._tally.item = at
+                stored, sign = self._inside_item(part, way, rule.for_item(at, len(split.children)), depth)
+            signs.append(sign)
+            if stored is not part:
+                changed[at] = stored
+
+        if signs.count(KEPT) == len(signs):
+            return text, KEPT
+        if changed and has_members and long_parts > 1:
+            # One long member repeats, and another may be new.
             self._tally.note_growth()
-        return stored, shape
+        return split.with_children(text, changed) if changed else text, shapes.write(way, signs)
 
     def _member(self, value: bytes, rule: Rule, depth: int) -> Stored:
         if value.startswith((b'"', b"'")):
@@ -157,25 +175,7 @@ class Cutter:
             return self._container(value, rule, depth)
         return self._inside(value, rule, depth)
 
-    def _long_children(self, way: str, split: Split, depth: int) -> list[tuple[int, bytes]]:
-        """The parts that can lose anything, with their positions, in the order of the shape."""
-        if depth >= MAX_DEPTH:
-            return []
-        children = split.children
-        return [
-            (at, bytes(children[at])) for at in split.shape_order(way) if len(children[at]) >= self._min_bytes
-        ]
-
     # Arrays
-
-    def _strings_of_items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
-        """An array that keeps all its items. They are no pieces, but what is inside them may be."""
-        cuts = {}
-        for at, item in self._long_children(way, split, depth):
-            if depth == 1:
-                self._tally.item = at
-            cuts[at] = item, self._inside_item(item, way, rule.for_item(at, len(split.children)), depth)
-        return _joined(text, way, split, cuts)
 
     def _items(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
         """An array whose items are pieces."""
@@ -241,7 +241,7 @@ class Cutter:
             split = splitting.split_record(item)
         except ValueError:
             return item, KEPT
-        return self._members(item, RECORD, split, rule, depth + 1)
+        return self._parts(item, RECORD, split, rule, depth + 1)
 
 
 def _split(text: bytes, rule: Rule, is_text: bool) -> tuple[str, Split] | None:
@@ -254,17 +254,6 @@ def _split(text: bytes, rule: Rule, is_text: bool) -> tuple[str, Split] | None:
             if not rule.values_are_pieces or syntax.is_broken_json(text):
                 return None
     return None
-
-
-def _joined(text: bytes, way: str, split: Split, cuts: dict[int, tuple[bytes, Stored]]) -> Stored:
-    """Put a value together again. `cuts` has some of its parts by position, as they came and as stored."""
-    signs = {at: sign for at, (_, (_, sign)) in cuts.items() if sign != KEPT}
-    if not signs:
-        return text, KEPT
-    changed = {at: stored for at, (child, (stored, _)) in cuts.items() if stored is not child}
-    if changed:
-        text = split.joined(text, [changed.get(at, child) for at, child in enumerate(split.children)])
-    return text, shapes.write(way, [signs.get(at, KEPT) for at in split.shape_order(way)])
 
 
 def _given_whole(piece: Piece, text: bytes) -> str:

@@ -36,10 +36,12 @@ class Split(msgspec.Struct):
             self.gaps = (_gaps_in_object if self.names else _gaps_in_array)(text, self.children)
         return self.gaps
 
-    def joined(self, text: bytes, children: list[Any]) -> bytes:
-        """The text with these children in place of its own."""
-        parts = [b""] * (2 * len(children) + 1)
-        parts[::2], parts[1::2] = self.gaps_in(text), children
+    def with_children(self, text: bytes, changed: dict[int, bytes]) -> bytes:
+        """The text with other children at these positions."""
+        gaps = self.gaps_in(text)
+        parts = [gaps[0]]
+        for at, child in enumerate(self.children):
+            parts += (changed.get(at, child), gaps[at + 1])
         return b"".join(parts)
 
 
