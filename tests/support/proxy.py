@@ -15,6 +15,18 @@ COMMAND = (sys.executable, "-m", "freshspan", "proxy")
 ANY_PORTS = ("--listen", "127.0.0.1:0", "--grpc-listen", "127.0.0.1:0")
 
 
+def fails(*arguments):
+    """The one line with which a command gives up."""
+    done = subprocess.run(arguments, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
+    return done.stderr
+
+
+def command_after(statement):
+    """In place of `COMMAND`, to run some Python first."""
+    return sys.executable, "-c", f"{statement}\nfrom freshspan.cli import main; main()", "proxy"
+
+
 class Proxy:
     """`url` takes OTLP/HTTP and serves the backend. `grpc_address` is HOST:PORT, or None."""
 
@@ -22,7 +34,7 @@ class Proxy:
         self.process, self._log = process, log
         self.wait_for("Open the UI")
         self.url = re.search(r"\(HTTP\) +(\S+)/v1/traces", self.output)[1]
-        self.grpc_address = next(iter(re.findall(r"\(gRPC\) +http://(\S+)", self.output)), None)
+        self.grpc_address = next(iter(re.findall(r"\(gRPC\) +https?://(\S+)", self.output)), None)
 
     @property
     def output(self):
@@ -50,7 +62,7 @@ class Proxy:
 def running_proxy(backend_url, *flags, command=COMMAND, listen=ANY_PORTS, env=None, faults=0):
     """Fails at the end unless the proxy has logged just that many faults of its own."""
     with tempfile.TemporaryDirectory() as folder, open(log := Path(folder, "log"), "w") as stream:
-        arguments = [*command, backend_url, *listen, *map(str, flags)]
+        arguments = [*command, *filter(None, [backend_url]), *listen, *map(str, flags)]
         process = subprocess.Popen(arguments, stdout=stream, stderr=stream, env=env)
         try:
             proxy = Proxy(process, log)

@@ -2,6 +2,8 @@
 
 import gzip
 import re
+import socket
+import struct
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -10,6 +12,7 @@ from typing import NamedTuple
 
 import grpc
 import requests
+from h2.connection import H2Connection
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
@@ -84,6 +87,27 @@ def call_grpc(proxy, spans, service="trace.v1.TraceService", timeout=60, **more)
     with grpc.insecure_channel(proxy.grpc_address) as channel:
         export = channel.unary_unary(f"/opentelemetry.proto.collector.{service}/Export")
         return ExportTraceServiceResponse.FromString(export(encoded(spans), timeout=timeout, **more))
+
+
+@contextmanager
+def stalled_grpc_export(address, announced=1_000_000):
+    """An export that announces a message of that size, sends 10 kB of it, and then nothing."""
+    host, port = address.split(":")
+    client = H2Connection()
+    client.initiate_connection()
+    headers = {
+        ":method": "POST",
+        ":scheme": "http",
+        ":path": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+        ":authority": address,
+        "content-type": "application/grpc",
+        "te": "trailers",
+    }
+    client.send_headers(1, list(headers.items()))
+    client.send_data(1, struct.pack(">?I", False, announced) + bytes(10_000))
+    with socket.create_connection((host, int(port)), timeout=60) as connection:
+        connection.sendall(client.data_to_send())
+        yield
 
 
 class Reply(NamedTuple):

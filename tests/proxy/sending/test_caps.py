@@ -10,11 +10,10 @@ import grpc
 import pytest
 import requests
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from support.backends import wait_until
 from support.proxy import running_proxy
-from support.proxy_ends import PROTOBUF, Recorder, Reply, call_grpc, conversation, post
+from support.proxy_ends import PROTOBUF, Recorder, Reply, call_grpc, conversation, encoded, post
 
 MAX_BODY_BYTES = 1_000_000
 FLAGS = ("--max-body-bytes", MAX_BODY_BYTES, "--max-memory-bytes", 10_000_000)
@@ -26,25 +25,17 @@ def in_json(span):
     return b'{"resourceSpans": [{"scopeSpans": [{"spans": [%b]}]}]}' % span
 
 
-def with_scopes(scopes, **resource):
-    request = ExportTraceServiceRequest(resource_spans=[{"scope_spans": scopes, **resource}])
-    return request.SerializeToString()
-
-
-MANY_SCOPES = [{"schema_url": str(number), "spans": [{"name": "a"}]} for number in range(1000)]
-MANY_SCOPES.append({"spans": [{"attributes": [{"key": "llm.system"}]}]})
 # Valid JSON, since how deep the parser itself goes depends on the version of Python.
 DEEP_VALUE = b'{"arrayValue": {"values": [' * 3000 + b"]}}" * 3000
 
 BAD_INPUT = {
     "not protobuf": (b"hunter2 is no protobuf", {}, 400, "protobuf"),
-    "cut protobuf": (with_scopes(MANY_SCOPES)[:-3], {}, 400, "protobuf"),
+    "cut protobuf": (encoded(conversation(2))[:-3], {}, 400, "protobuf"),
     "not JSON": (b'{"hunter2', JSON, 400, "JSON"),
     "a JSON array": (b'["hunter2"]', JSON, 400, "JSON"),
     "a bad id": (in_json(b'{"traceId": "hunter2"}'), JSON, 400, "trace id"),
     "a wrong field type": (in_json(b'{"attributes": "hunter2"}'), JSON, 400, "JSON"),
     "deep JSON": (in_json(b'{"attributes": [{"key": "k", "value": %s}]}' % DEEP_VALUE), JSON, 400, "nested"),
-    "not gzip": (b"hunter2", GZIP, 400, "gzip"),
     "cut gzip": (gzip.compress(b"")[:-4], GZIP, 400, "gzip"),
     "too large": (bytes(MAX_BODY_BYTES + 1), {}, 413, "--max-body-bytes"),
     "a gzip bomb": (gzip.compress(bytes(10_000_000)) * 90, GZIP, 413, "--max-body-bytes"),

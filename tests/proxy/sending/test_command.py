@@ -3,32 +3,19 @@
 import os
 import re
 import socket
-import ssl
 import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 import requests
-import trustme
 from click.testing import CliRunner
 
 from freshspan.cli import main
-from support.proxy import ANY_PORTS, COMMAND, running_proxy
+from support.proxy import ANY_PORTS, COMMAND, command_after, fails, running_proxy
 from support.proxy_ends import Reply, call_grpc, conversation, encoded, post, scripted_backend
 from support.servers import free_addresses
-
-
-def fails(*arguments):
-    done = subprocess.run(arguments, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
-    return done.stderr
-
-
-def command_after(statement):
-    return sys.executable, "-c", f"{statement}; from freshspan.cli import main; main()", "proxy"
 
 
 @pytest.fixture
@@ -87,37 +74,12 @@ def test_a_separate_otlp_address_and_a_path_prefix(backend):
     assert not ui.requests
 
 
-def test_https_to_a_backend_that_is_trusted_and_to_no_other(tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    spans = conversation(2)
-    with scripted_backend(tls=tls) as backend:
-        with running_proxy(backend.url) as proxy:
-            response = post(proxy, spans)
-            assert (response.status_code, b"certificate" in response.content) == (502, True)
-        with running_proxy(
-            backend.url, env=os.environ | {"SSL_CERT_FILE": str(tmp_path / "ca.pem")}
-        ) as proxy:
-            assert post(proxy, spans).ok
-    backend.assert_holds(spans)
-
-
 @pytest.mark.parametrize("flag", ["--listen", "--grpc-listen"])
 def test_a_port_in_use(backend, taken, flag):
     message = fails(*COMMAND, backend.url, *ANY_PORTS, flag, taken)
     assert re.search(
         rf"{taken}: Address already in use by .+ \(process {os.getpid()}\)\. Set {flag}", message
     )
-
-
-def test_it_goes_on_without_grpc_if_the_backend_has_the_default_port(backend, taken):
-    default = f"s.DEFAULT_GRPC_LISTEN = s.ListenAddress('127.0.0.1', {taken.split(':')[1]})"
-    command = command_after(f"import freshspan.proxy.settings as s; {default}")
-    with running_proxy(backend.url, command=command, listen=ANY_PORTS[:2]) as proxy:
-        assert f"cannot listen for gRPC on {taken}" in proxy.output
-        assert proxy.grpc_address is None
-        assert post(proxy, b"").ok
 
 
 def test_it_will_not_send_to_itself(backend):

@@ -18,16 +18,16 @@ _STEP_BYTES = 2**20
 
 
 def to_unpack(data: bytes) -> int:
-    """For cutting a request into its encoded spans, and putting those into requests again."""
+    """For cutting a request into its encoded spans."""
     return 2 * len(data)
 
 
-def to_open(data: bytes) -> int:
+def to_open(data: bytes, largest_span: int) -> int:
     """Besides that, for reading every span of a request and bounding it."""
     marks = 0
     for step in _steps(data):
         marks += _count(step, _PROTOBUF_MARKS) - _SPARE_MARKS_PER_DOUBLE * step.count(_DOUBLE_IN_ARRAY)
-    return 2 * len(data) + _BYTES_PER_MARK * marks
+    return 2 * len(data) + largest_span + _BYTES_PER_MARK * marks
 
 
 def to_split_json(data: bytes) -> int:

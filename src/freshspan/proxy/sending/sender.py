@@ -135,7 +135,7 @@ class Forwarder:
             return False
         try:
             if any(opening.mentions_genai(span.encoded) for span in spans):
-                reservation.add(estimates.to_open(data))
+                reservation.add(estimates.to_open(data, _largest(spans)))
         except NoRoomEver:
             self._note_unbounded("memory")
             return False
@@ -159,4 +159,11 @@ def _goes_whole(data: bytes, max_bytes: int) -> bool:
 
 def _unpack(data: bytes, reservation: Reservation) -> list[SealedSpan]:
     reservation.add(estimates.to_unpack(data))
-    return sealed.unpack(data, reservation)
+    spans = sealed.unpack(data, reservation)
+    # For the request to the backend, which is small unless a span is large.
+    reservation.add(_largest(spans))
+    return spans
+
+
+def _largest(spans: list[SealedSpan]) -> int:
+    return max((len(span.encoded) for span in spans), default=0)
