@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from freshspan.conventions.kinds import Kind, is_genai
+from freshspan.conventions.kinds import Kind
 from freshspan.conventions.roles import ASSISTANT
 from freshspan.engine.counters import totals
 from freshspan.engine.drafting import Admitted, Draft
@@ -18,6 +18,7 @@ from freshspan.engine.state import EngineState
 from freshspan.layout import hint
 from freshspan.layout.attributes import BOOKKEEPING, MISSING
 from freshspan.layout.lists import SplitSpan, find_lists, may_have_history
+from freshspan.layout.recognising import genai_kind
 from freshspan.layout.runs import MAX_ITEMS
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Lineage
@@ -64,8 +65,12 @@ class Admitter:
         if self._is_not_worth_it(span):
             admitted = Draft.of(span)
             self.state.budget.note_skipped(admitted.size)
-        elif self._can_bound(span):
-            admitted = self._admit(span, self.lineages[position] or self._lineage_among_seen(span))
+        elif kind := self._kind_if_boundable(span):
+            lineage = self.lineages[position] or self._lineage_among_seen(span)
+            if kind is not lineage.facts[0].kind:
+                # A model call that no table knows is told by its content, which only the engine reads.
+                lineage = replace(lineage, facts=[replace(lineage.facts[0], kind=kind), *lineage.facts[1:]])
+            admitted = self._admit(span, lineage)
         if not span.parent_id or span.has_remote_parent:
             self.state.store.end_trace(span.trace_id)
         return admitted or Draft.of(span)
@@ -79,15 +84,14 @@ class Admitter:
             return self.state.triage.skips_span(span)
         return self.state.budget.skips_span(span)
 
-    def _can_bound(self, span: Span) -> bool:
-        if not self.state.options.policy.bounds:
-            return False
-        if not (is_genai(span.attributes) or any(event.name.startswith("gen_ai.") for event in span.events)):
-            return False
-        if not span.attributes.keys().isdisjoint(_OUR_ATTRIBUTES):
-            return False
+    def _kind_if_boundable(self, span: Span) -> Kind | None:
+        if not self.state.options.policy.bounds or not span.attributes.keys().isdisjoint(_OUR_ATTRIBUTES):
+            return None
+        kind = genai_kind(span)
         # A collector may have removed our attributes from a bounded span, and left only the hint.
-        return self.state.first_hand or not hint.left_over(span)
+        if kind and not self.state.first_hand and hint.left_over(span):
+            return None
+        return kind
 
     def _admit(self, span: Span, lineage: Lineage) -> Admitted | None:
         state, place = self.state, None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from freshspan.engine.history import window
 from freshspan.engine.repeats.settings import ListPlace, ListPlaces
-from freshspan.layout.lists import SpanList, flat, in_event, json_text
+from freshspan.layout.lists import SpanList, flat, path_in_text
 
 
 def places_of(lists: Sequence[SpanList], kept: Sequence[Sequence[int]]) -> ListPlaces:
@@ -17,11 +17,10 @@ def places_of(lists: Sequence[SpanList], kept: Sequence[Sequence[int]]) -> ListP
         if not window.is_opaque(found.outline.roles):
             roles = "".join(found.outline.roles[position] for position in positions)
             instructions = window.leading_instructions(roles)
-        codec, attribute, path = found.address
+        codec, attribute, _ = found.address
         if codec == flat.CODEC:
             flat_instructions += (f"{attribute}.{index}." for index in range(instructions))
-        is_in_event = codec.startswith(in_event.PREFIX)
-        if is_in_event or codec in (json_text.CODEC, json_text.SINGLE_CODEC):
-            place = ListPlace(() if is_in_event else path, window.questions_and_last(roles), instructions)
+        if (path := path_in_text(found.address)) is not None:
+            place = ListPlace(path, window.questions_and_last(roles), instructions)
             in_json[attribute] = (*in_json.get(attribute, ()), place)
     return ListPlaces(in_json, tuple(flat_instructions))

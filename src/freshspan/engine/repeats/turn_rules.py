@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from freshspan.conventions import texts
+from freshspan.conventions.calls import RESPONSES
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import CALL_LISTS
 from freshspan.engine.repeats.rules import KEEP, REMOVE, REMOVE_COPY, RepeatedText, Rule, each
@@ -81,6 +82,9 @@ def _for_raw_form_of_call(attribute: Attribute, span: Setting) -> Rule:
     key, has_list = attribute.key, bool(attribute.lists)
     if texts.REPLY.search(key) and not has_list:
         return REPLY
+    if key in RESPONSES and len(attribute.lists) == 1:
+        # Genkit's response repeats the whole request, whose messages a ledger numbers.
+        return REPLY.with_list_at(attribute.lists[0].path, RAW_MESSAGES)
     if span.is_fresh:
         return _fresh_request(attribute)
     if texts.TOOLS.search(key) and not has_list:
