@@ -70,7 +70,7 @@ def on_the_wire(span):
 
 
 def assert_like_stock(rig):
-    restored = freshspan.restore(rig.spans)
+    restored = freshspan.restore(rig.sink.delivered)
     assert [span.context for span in restored] == [span.context for span in rig.stock.delivered]
     for span, original in zip(restored, rig.stock.delivered, strict=True):
         assert on_the_wire(span) == on_the_wire(original)
@@ -158,11 +158,13 @@ def emit(tracer, content, odd):
 def test_the_same_spans_arrive_and_restore_exactly(window, write, odd_spans, around, resource):
     provider = TracerProvider(resource=Resource(resource), shutdown_on_exit=False)
     rig = Rig(batched=True, provider=provider, window=window)
-    with rig.span(around[0], {"session.id": "s", **around[1]}):
-        for turn, odd in enumerate(odd_spans, 2):
-            emit(rig.tracer, write(dialogue(turn, padding=150)), odd)
+    try:
+        with rig.span(around[0], {"session.id": "s", **around[1]}):
+            for turn, odd in enumerate(odd_spans, 2):
+                emit(rig.tracer, write(dialogue(turn, padding=150)), odd)
+    finally:
+        provider.shutdown()
     assert_like_stock(rig)
-    provider.shutdown()
 
 
 @pytest.mark.parametrize("window", ["turn", "delta"])
@@ -208,7 +210,8 @@ def test_a_mark_may_be_an_enum_member_and_so_may_its_session():
             rig.emit({}, [(as_member("compaction"), {"session.id": as_member("s")})])
         if turn == 4:
             freshspan.mark_compaction(as_member("s"))
-        rig.call(dialogue(turn), session="s")
+        with freshspan.agent(session_id=as_member("s"), tracer_provider=rig.provider):
+            rig.call(dialogue(turn))
     assert rig.freshness == "FsFF"
 
 

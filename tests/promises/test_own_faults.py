@@ -4,13 +4,8 @@ A run is first watched, to list every place where one of our functions is called
 each place, with that call raising an error.
 """
 
-import inspect
 import logging
-import sys
 import threading
-from collections import Counter
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -21,12 +16,11 @@ import freshspan
 from freshspan.sdk import listener, sender
 from support.chat import dialogue, llm_attributes, tool
 from support.rig import Rig, Sink, assert_same, wire_bytes
+from support.saboteur import SECRET, SOURCE, Saboteur
 from support.stage import AGENT
 
 pytestmark = pytest.mark.swallows_a_fault
 
-SOURCE = Path(freshspan.__file__).parent
-SECRET = "private words"
 #: The guards, and the few lines that lead to them. Nothing could catch an error at their very entry.
 GUARDS = {
     "sdk/processor.py": {"on_start", "on_end", "force_flush", "shutdown"},
@@ -44,54 +38,19 @@ GUARDS = {
         *("set_attribute", "set_attributes", "_exempt_attributes"),
     },
 }
-UNBREAKABLE = {(str(SOURCE / file), name) for file, names in GUARDS.items() for name in names}
-
-
-class Saboteur:
-    """Counts calls by place, which is a function and its caller's line. `target` is a place and a count."""
-
-    def __init__(self, target=None):
-        self.target, self.calls, self.has_struck = target, Counter(), False
-        self._source = str(SOURCE)
-
-    def _on_call(self, frame, event, argument):
-        code = frame.f_code
-        if not code.co_filename.startswith(self._source) or self.has_struck:
-            return
-        # A generator is also entered to be closed, and comprehensions are functions only in older Pythons.
-        if code.co_flags & inspect.CO_GENERATOR or code.co_name.endswith("comp>"):
-            return
-        if (code.co_filename, code.co_name) in UNBREAKABLE:
-            return
-        place = code, frame.f_back.f_code, frame.f_back.f_lineno
-        self.calls[place] += 1
-        if (place, self.calls[place]) == self.target:
-            self.has_struck = True
-            raise RuntimeError(SECRET)
-
-    @contextmanager
-    def at_work(self):
-        before = sys.gettrace()
-        sys.settrace(self._on_call)
-        threading.settrace(self._on_call)
-        try:
-            yield
-        finally:
-            sys.settrace(before)
-            threading.settrace(before)
 
 
 def at_each_place(run, caplog, files=""):
     """Call `run(saboteur)` with the middle call at each place failing. Returns how many faults there were."""
     # The first run also fills the caches that last as long as the process.
-    run(Saboteur())
-    run(watcher := Saboteur())
+    run(Saboteur(spared=GUARDS))
+    run(watcher := Saboteur(spared=GUARDS))
     faults = 0
     for place, count in watcher.calls.items():
         function, caller, line = place
         if not any(str(SOURCE / files) in code.co_filename for code in (function, caller)):
             continue
-        saboteur, logged = Saboteur((place, count // 2 + 1)), len(caplog.records)
+        saboteur, logged = Saboteur((place, count // 2 + 1), GUARDS), len(caplog.records)
         try:
             run(saboteur)
         except Exception as error:
@@ -251,6 +210,7 @@ def test_a_span_that_cannot_be_read_leaves_its_batch_bounded():
     rig.call(dialogue(2), session="s")
     assert rig.freshness == "Fs"
     assert [span.name for span in rig.spans] == ["odd", "call", "call"]
+    rig.provider.shutdown()
 
 
 def test_after_a_fault_a_backend_that_is_down_is_not_tried_for_long(monkeypatch):

@@ -12,6 +12,7 @@ _SCALARS = frozenset({"string_value", "bool_value", "int_value", "double_value",
 
 def read_attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
     """Of two attributes with one key, the later counts."""
+    # Most values are text, which so takes one look at the message.
     return {pair.key: pair.value.string_value or _read_value(pair.value) for pair in pairs}
 
 

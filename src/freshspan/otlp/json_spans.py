@@ -39,6 +39,8 @@ _SCHEMA = ("schemaUrl", "schema_url")
 
 #: A line is closed once it is this long. Up to there, spans share one copy of their resource.
 _LINE_CHARACTERS = 1 << 16
+#: What follows the last span of a request: the ends of its spans, its scope and its resource.
+_CLOSING = "]}]}]}"
 
 
 # Reading
@@ -70,13 +72,15 @@ def _origin(text: str) -> Origin:
 
 
 def decode_span(document: Mapping[str, Any], origin: Origin) -> Span:
-    span = view(message := from_json(document, SpanMessage, ("attributes", "events")), origin)
+    message = from_json(document, SpanMessage, skip=("attributes", "events"))
+    span = view(message, origin)
     if not (message.trace_id and message.span_id):
         raise FormatError(f"the field {'spanId' if message.trace_id else 'traceId'!r} is missing")
     pairs, events = document.get("attributes") or (), document.get("events") or ()
     span.name = read_text(document.get("name"))
-    span.attributes, span.events = _attributes(pairs), tuple(map(_event, events)) if events else ()
-    if len(span.attributes) < len(pairs) or (events and any(map(_has_lost_keys, span.events, events))):
+    span.attributes = _attributes(pairs)
+    span.events = tuple(map(_event, events))
+    if len(span.attributes) < len(pairs) or any(map(_has_lost_keys, span.events, events)):
         # Only a message can hold a key twice.
         return view(from_json(document, SpanMessage), origin)
     return span
@@ -128,10 +132,14 @@ def write_lines(spans: Iterable[Span], stream: IO[str]) -> None:
             line.append(dumps(encode_span(span)))
             size += len(line[-1])
             if size >= _LINE_CHARACTERS:
-                stream.write(f"{_opening(span.origin)}{','.join(line)}]}}]}}]}}\n")
+                stream.write(_line(span.origin, line))
                 line, size = [], 0
         if line:
-            stream.write(f"{_opening(span.origin)}{','.join(line)}]}}]}}]}}\n")
+            stream.write(_line(span.origin, line))
+
+
+def _line(origin: Origin, encoded_spans: list[str]) -> str:
+    return _opening(origin) + ",".join(encoded_spans) + _CLOSING + "\n"
 
 
 @lru_cache(64)
@@ -139,7 +147,7 @@ def _opening(origin: Origin) -> str:
     """A request's JSON up to its first span."""
     group = to_json(envelope_of(origin))
     scoped = group.pop("scopeSpans")[0] | {"spans": []}
-    return dumps({"resourceSpans": [group | {"scopeSpans": [scoped]}]}).removesuffix("]}]}]}")
+    return dumps({"resourceSpans": [group | {"scopeSpans": [scoped]}]}).removesuffix(_CLOSING)
 
 
 def encode_span(span: Span) -> Json:

@@ -147,7 +147,7 @@ def original_of(span: Span) -> Original:
         trace_id=span.trace_id.to_bytes(TRACE_ID_BYTES, "big"),
         span_id=span.span_id.to_bytes(SPAN_ID_BYTES, "big"),
         parent_span_id=span.parent_id.to_bytes(SPAN_ID_BYTES, "big") if span.parent_id else b"",
-        flags=KNOWS_REMOTE | REMOTE * span.has_remote_parent,
+        flags=KNOWS_REMOTE | (REMOTE if span.has_remote_parent else 0),
         name=well_formed(span.name),
         kind=SpanMessage.SPAN_KIND_INTERNAL,
         start_time_unix_nano=span.start_time,
@@ -178,20 +178,25 @@ def message_of(span: Span) -> SpanMessage:
 def _write_events(target: SpanMessage, events: Sequence[Event], old: Original) -> None:
     """An edited event keeps its name and time, by which its message is found."""
     unused: dict[tuple[str, int], deque[tuple[Event, SpanMessage.Event]]] = defaultdict(deque)
-    for pair in zip(old.events, old.message.events, strict=True):
-        unused[pair[0].name, pair[0].timestamp].append(pair)
+    for old_event, old_message in zip(old.events, old.message.events, strict=True):
+        unused[old_event.name, old_event.timestamp].append((old_event, old_message))
     for event in events:
         namesakes = unused[event.name, event.timestamp]
-        if not namesakes:
+        if namesakes:
+            old_event, old_message = namesakes.popleft()
+            target.events.append(_edited_event(event, old_event, old_message))
+        else:
             added = target.events.add(name=well_formed(event.name), time_unix_nano=event.timestamp)
             write_attributes(added.attributes, event.attributes)
-        elif (found := namesakes.popleft())[0] == event:
-            target.events.append(found[1])
-        else:
-            target.events.append(_without(found[1], "attributes"))
-            before = found[0].attributes, found[1].attributes
-            write_attributes(target.events[-1].attributes, event.attributes, *before)
         target.events[-1].dropped_attributes_count = event.dropped_attributes
+
+
+def _edited_event(event: Event, old_event: Event, old_message: SpanMessage.Event) -> SpanMessage.Event:
+    if event == old_event:
+        return old_message
+    message = _without(old_message, "attributes")
+    write_attributes(message.attributes, event.attributes, old_event.attributes, old_message.attributes)
+    return message
 
 
 def _without(message: M, *names: str) -> M:

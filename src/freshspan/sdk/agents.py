@@ -13,6 +13,7 @@ from wrapt import FunctionWrapper
 
 from freshspan.sdk import runs
 from freshspan.sdk.exporter import described
+from freshspan.sdk.plain import plain_name, plain_value
 from freshspan.sdk.runs import Run
 from freshspan.sdk.switch import named_provider
 
@@ -57,8 +58,9 @@ class Agent:
     """What `agent` returns. It may be entered many times, by many threads and tasks at once."""
 
     def __init__(self, name: str | None, session_id: object, provider: trace.TracerProvider | None) -> None:
-        self._name, self._provider = name, provider
-        self._session_id = "" if session_id is None else str(session_id)
+        self._name = name
+        self._provider = provider
+        self._session_id = plain_name(plain_value(session_id))
         self._blocks: list[ExitStack] = []
 
     def __enter__(self) -> trace.Span:
@@ -111,9 +113,9 @@ class Agent:
                 attributes[key] = value
         span = self._tracer().start_span(name, inside, attributes=attributes)
         # With no provider there is no span, and the calls inside must keep the parent that they had.
-        return Run(
-            span, trace.set_span_in_context(span, inside) if span.get_span_context().is_valid else inside
-        )
+        if span.get_span_context().is_valid:
+            inside = trace.set_span_in_context(span, inside)
+        return Run(span, inside)
 
     def _tracer(self) -> trace.Tracer:
         provider = self._provider or trace.get_tracer_provider()

@@ -17,11 +17,11 @@ def mark_compaction(session_id: str | None = None) -> None:
 
     Marks are optional: a history that changed beyond recognition is exported whole anyway.
     """
-    now, span = time.time_ns(), trace.get_current_span()
+    now = time.time_ns()
+    span = trace.get_current_span()
     if span.is_recording():
-        span.add_event(
-            "compaction", None if session_id is None else {SpanAttributes.SESSION_ID: session_id}, now
-        )
+        attributes = None if session_id is None else {SpanAttributes.SESSION_ID: session_id}
+        span.add_event("compaction", attributes, now)
     ambient_session = context.get_value(SpanAttributes.SESSION_ID)
     for pipeline in all_pipelines():
         pipeline.tracker.mark(span, session_id, ambient_session, now)

@@ -87,6 +87,7 @@ class Attributes(BoundedAttributes):
             _problems.unexpected("a span kept more attributes than the SDK's limit", error)
 
     def _drop_excess(self, keys: Iterable[str]) -> None:
+        """Offer each new key that is no message's to `_counted`, and drop whichever key that drops."""
         held, counted = self._dict, self._counted
         if counted is None:
             counted = self._counted = BoundedAttributes(self.limit, immutable=False)
@@ -96,9 +97,10 @@ class Attributes(BoundedAttributes):
             if not (isinstance(key, str) and key in held):
                 continue
             if not key.startswith(_MESSAGE_PREFIXES):
-                oldest, dropped = next(iter(counted._dict), key), counted.dropped
+                oldest = next(iter(counted._dict), key)
+                dropped_before = counted.dropped
                 counted[key] = True
-                if counted.dropped > dropped:
+                if counted.dropped > dropped_before:
                     excess.append(oldest if key in counted._dict else key)
             elif len(held) - len(counted) > MAX_MESSAGE_ATTRIBUTES:
                 excess.append(key)

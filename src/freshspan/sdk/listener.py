@@ -66,11 +66,13 @@ class Listener:
 
     def find_pipelines(self) -> None:
         # Set first, since a warning may be logged below, and a log handler may start a span.
-        self.added, self.version = vars(self.root).get("_span_processors"), _version
+        self.added = vars(self.root).get("_span_processors")
+        self.version = _version
         try:
             parts = parts_behind((self.root, *(part() for part in self.adopted)))
             pipelines = [part for part in parts if type(part) is Pipeline and part.has_processor]
-            pipelines += _instrumenter(self.root, parts) if _instrumenter else ()
+            if _instrumenter:
+                pipelines += _instrumenter(self.root, parts)
             self.exemption = Exemption() if any(each.options.lift_limits for each in pipelines) else None
             self.trackers = tuple(dict.fromkeys(each.tracker for each in pipelines))
         except Exception as error:
@@ -110,7 +112,8 @@ def _adopt(span: Any, part: object) -> None:
 def set_instrumenter(instrumenter: Instrumenter | None) -> None:
     """Each provider is looked at again when its next span starts."""
     global _instrumenter, _version
-    _instrumenter, _version = instrumenter, _version + 1
+    _instrumenter = instrumenter
+    _version += 1
 
 
 def install() -> None:

@@ -13,10 +13,12 @@ from wrapt import ObjectProxy
 
 from freshspan.sdk import private
 
-_HOLDERS = (tuple, list, dict, MethodType, FunctionType, CellType, ObjectProxy)
-_NO_PARTS = (*_HOLDERS, type, ModuleType, str, int, float, NoneType)
+#: Objects that may refer to a part without being one.
+_CONTAINERS = (tuple, list, dict, MethodType, FunctionType, CellType, ObjectProxy)
+_NO_PARTS = (*_CONTAINERS, type, ModuleType, str, int, float, NoneType)
 #: A processor may hold any amount of other things.
-_MAX_OBJECTS, _MAX_REFERENCES = 1000, 100
+_MAX_OBJECTS = 1000
+_MAX_REFERENCES = 100
 
 
 def parts_behind(outermost: Iterable[object]) -> list[object]:
@@ -40,7 +42,7 @@ def _references(holder: object) -> list[object]:
 
 
 def _leads_on(candidate: object) -> bool:
-    return issubclass(type(candidate), _HOLDERS) or _is_part(candidate)
+    return issubclass(type(candidate), _CONTAINERS) or _is_part(candidate)
 
 
 def _is_part(candidate: object) -> bool:

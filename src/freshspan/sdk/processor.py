@@ -44,7 +44,8 @@ class FreshnessSpanProcessor(SpanProcessor):
     ) -> None:
         self._stock: private.StockProcessor
         if isinstance(exporter, BatchSpanProcessor | SimpleSpanProcessor):
-            self._stock, bounding = exporter, FreshnessSpanExporter(private.exporter_of(exporter), **options)
+            self._stock = exporter
+            bounding = FreshnessSpanExporter(private.exporter_of(exporter), **options)
             private.replace_exporter(exporter, bounding)
         elif is_exporter(exporter):
             bounding = FreshnessSpanExporter(exporter, **options)

@@ -78,15 +78,23 @@ def readable(span: Span) -> ReadableSpan:
         if _has_content(original, attributes, span.events):
             return original
         return private.copy_with(original, attributes, _with_original_names(span, original))
-    events = readable_events(span)
+    return _new_readable(span)
+
+
+def _new_readable(span: Span) -> ReadableSpan:
+    """For a span that the engine made."""
     resource, scope = span.origin.original
-    context, parent = (
-        SpanContext(span.trace_id, span_id, False, TraceFlags(TraceFlags.SAMPLED))
-        for span_id in (span.span_id, span.parent_id)
-    )
-    times: dict[str, Any] = {"start_time": span.start_time, "end_time": span.end_time}
+    sampled = TraceFlags(TraceFlags.SAMPLED)
     return ReadableSpan(
-        span.name, context, parent, resource, span.attributes, events, instrumentation_scope=scope, **times
+        name=span.name,
+        context=SpanContext(span.trace_id, span.span_id, is_remote=False, trace_flags=sampled),
+        parent=SpanContext(span.trace_id, span.parent_id, is_remote=False, trace_flags=sampled),
+        resource=resource,
+        attributes=span.attributes,
+        events=readable_events(span),
+        start_time=span.start_time,
+        end_time=span.end_time,
+        instrumentation_scope=scope,
     )
 
 
@@ -134,10 +142,12 @@ def child_of(call: Span, span: Span, *, may_be_masked: bool) -> ReadableSpan:
 
     It names the call's session and user. If a layer may have masked those, it names only what the call shows.
     """
-    attributes, parent = dict(span.attributes), call.original.context
-    for key in attributes.keys() & {*SESSION_KEYS, *USER_KEYS} if may_be_masked else ():
-        if attributes[key] != call.attributes.get(key):
-            del attributes[key]
+    attributes = dict(span.attributes)
+    if may_be_masked:
+        for key in attributes.keys() & {*SESSION_KEYS, *USER_KEYS}:
+            if attributes[key] != call.attributes.get(key):
+                del attributes[key]
+    parent = call.original.context
     context = SpanContext(span.trace_id, span.span_id, False, parent.trace_flags, parent.trace_state)
     return private.placed(readable(span.with_content(attributes, span.events)), context, parent)
 

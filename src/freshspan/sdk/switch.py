@@ -125,7 +125,8 @@ class _Switch:
             self._for_all = {**(self._for_all or {}), **options}
             provider = trace.get_tracer_provider()
         elif isinstance(provider, TracerProvider):
-            root, self.named = private.root_processor(provider), weakref.ref(provider)
+            self.named = weakref.ref(provider)
+            root = private.root_processor(provider)
             self._for_one[root] = {**self._for_one.get(root, {}), **options}
         elif not isinstance(provider, trace.NoOpTracerProvider):
             self._problems.warn(

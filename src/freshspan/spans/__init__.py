@@ -9,8 +9,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-#: New values of attributes, by the index of the event that has them, or -1 for the span itself.
+#: New values of attributes, by the index of the event that has them, or `ON_SPAN`.
 Changes = dict[int, dict[str, str]]
+ON_SPAN = -1
 
 
 class Event(Struct):
@@ -62,6 +63,6 @@ def changed_content(
 ) -> tuple[dict[str, Any], Sequence[Event]]:
     if events:
         events = list(events)
-        for at in changes.keys() - {-1}:
+        for at in changes.keys() - {ON_SPAN}:
             events[at] = replace(events[at], attributes={**events[at].attributes, **changes[at]})
-    return {**attributes, **changes.get(-1, {})}, events
+    return {**attributes, **changes.get(ON_SPAN, {})}, events

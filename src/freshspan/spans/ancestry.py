@@ -18,6 +18,8 @@ SpanKey = tuple[int, int, int]
 #: A task that schedules itself makes each span a child of the last, without end. Ancestors beyond this
 #: many pass on their session and user, and nothing else.
 MAX_DEPTH = 200
+#: Of the spans that share one id, this many are checked for a duplicate, and kept under a capacity.
+_RECENT_NAMESAKES = 8
 
 _start_time = attrgetter("start_time")
 
@@ -79,11 +81,11 @@ class Family:
     def add(self, span: Span) -> Relative:
         relative = Relative.of(span)
         namesakes = self._by_id.setdefault((span.trace_id, span.span_id), [])
-        if relative not in namesakes[-8:]:
+        if relative not in namesakes[-_RECENT_NAMESAKES:]:
             insort(namesakes, relative, key=_start_time)
         self._inherited.clear()
         if self._capacity:
-            del namesakes[:-8]
+            del namesakes[:-_RECENT_NAMESAKES]
             if len(self._by_id) > self._capacity:
                 self._by_id.popitem(last=False)
         return relative
@@ -100,7 +102,8 @@ class Family:
         seen = {key_of(span)}
         while (parent := self.parent(span)) and (key := key_of(parent)) not in seen:
             seen.add(key)
-            yield (span := parent)
+            yield parent
+            span = parent
 
     def inherited(self, span: Span | Relative) -> Facts:
         """The span's session and user: its own, else its nearest ancestor's."""
@@ -124,7 +127,9 @@ class Family:
         else:
             known = Facts(), _is_top(line[-1])
         for each in reversed(line):
-            known = self._inherited[key_of(each)] = tenant_of((each.facts, known[0])), known[1]
+            above, is_whole = known
+            known = tenant_of((each.facts, above)), is_whole
+            self._inherited[key_of(each)] = known
         return known
 
 
