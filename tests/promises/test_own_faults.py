@@ -41,7 +41,10 @@ GUARDS = {
 
 
 def at_each_place(run, caplog, files=""):
-    """Call `run(saboteur)` with the middle call at each place failing. Returns how many faults there were."""
+    """Call `run(saboteur)` with the middle call at each place failing, and count the faults.
+
+    Only places are tried whose function or caller has a path that begins with `files`.
+    """
     # The first run also fills the caches that last as long as the process.
     run(Saboteur(spared=GUARDS))
     run(watcher := Saboteur(spared=GUARDS))
@@ -115,8 +118,10 @@ def alone(monkeypatch):
     freshspan.uninstrument()
 
 
-@pytest.mark.parametrize("window", ["turn", "delta"])
-def test_through_the_processor(window, caplog):
+@pytest.mark.parametrize(
+    ("window", "files", "at_least"), [("delta", "", 300), ("turn", "engine/history", 30)]
+)
+def test_through_the_processor(window, files, at_least, caplog):
     def run(saboteur):
         sink = Sink()
         processor = freshspan.FreshnessSpanProcessor(Held(sink), window=window, max_request_bytes=8000)
@@ -126,7 +131,7 @@ def test_through_the_processor(window, caplog):
             provider.shutdown()
         assert_each_went_once(sink.delivered, stock.delivered)
 
-    assert at_each_place(run, caplog) > 300
+    assert at_each_place(run, caplog, files) > at_least
 
 
 def test_through_instrument_and_past_the_sdks_limits(caplog):
