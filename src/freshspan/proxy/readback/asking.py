@@ -33,9 +33,9 @@ class ReplyTooLarge(NoAnswer):
 class Asker(Protocol):
     """Asks one backend, with one caller's credentials. Its methods raise `NoAnswer`."""
 
-    #: A third of how many held spans to ask for at a time, and how many conversations to check.
-    share: int
-    conversations: int
+    #: How many held spans to ask for at a time, and how many conversations to check.
+    max_spans: int
+    max_conversations: int
 
     async def find(self, records: Sequence[SpanRecord]) -> list[Sighting]:
         """Cheaply, those that are stored where they are expected."""

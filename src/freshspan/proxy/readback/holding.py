@@ -90,20 +90,23 @@ class Holding:
         self._request_of.update(dict.fromkeys(spans, request))
         self.size += size
 
-    def to_ask(self, now: float, share: int) -> list[SpanRecord]:
-        """Up to three shares of spans, so that asking costs little however far behind the backend is.
+    def to_ask(self, now: float, count: int) -> list[SpanRecord]:
+        """At most `count` spans, so that asking costs little however far behind the backend is.
 
         The oldest requests are the next that a lagging backend stores. The newest show that it works again
-        after a loss. The third share goes round all others in turn.
+        after a loss. All others are asked for in turn.
         """
         chosen: dict[HeldRequest, list[SpanRecord]] = {}
-        for order in (self._by_sending, reversed(self._by_sending), self._by_asking):
-            room = share
+        for order, room in (
+            (self._by_sending, count // 2),
+            (reversed(self._by_sending), count // 4),
+            (self._by_asking, count // 4),
+        ):
             for request in order:
                 if request.next_ask > now or request in chosen:
                     continue
-                count = min(room, _SAMPLE) if request.is_stalled else room
-                chosen[request] = list(islice(request.spans, count))
+                share = min(room, _SAMPLE) if request.is_stalled else room
+                chosen[request] = list(islice(request.spans, share))
                 room -= len(chosen[request])
                 if not room:
                     break

@@ -40,8 +40,8 @@ class _JaegerReply(Struct):
 
 
 class JaegerAsker:
-    share = 500
-    conversations = 16
+    max_spans = 2000
+    max_conversations = 16
 
     def __init__(self, api: BackendApi, traces_a_request: int) -> None:
         self._api = api

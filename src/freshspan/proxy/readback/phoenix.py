@@ -33,8 +33,8 @@ class _GraphqlReply(Struct):
 
 
 class PhoenixAsker:
-    share = 48
-    conversations = 100
+    max_spans = 128
+    max_conversations = 100
 
     def __init__(self, api: BackendApi) -> None:
         self._api = api

@@ -115,10 +115,10 @@ class Checker:
         """Ask for held spans for as long as that pays."""
         began = self._clock()
         for _ in range(_MAX_QUESTIONS):
-            asked = self.holding.to_ask(began, asker.share)
+            asked = self.holding.to_ask(began, asker.max_spans)
             sightings = await self._find(asker, asked)
             self._note_sightings(asked, sightings)
-            if 4 * len(sightings) <= len(asked):
+            if 3 * len(sightings) <= len(asked):
                 break
         if strays := self.holding.to_look_up(self._clock(), _REQUESTS_LOOKED_UP):
             self._note_sightings((), await asker.look_up(strays))
@@ -209,7 +209,7 @@ class Checker:
                 self.watch.remove(watched.pool)
             elif watched.has_lost_a_holder():
                 self._forget([watched.pool])
-        chosen = self.watch.to_check(self._clock(), asker.conversations)
+        chosen = self.watch.to_check(self._clock(), asker.max_conversations)
         landmarks = {watched: watched.landmarks() for watched in chosen}
         checked = list({record: None for records in landmarks.values() for record in records})
         gone = await self._absent(asker, checked)
@@ -217,12 +217,13 @@ class Checker:
             return
         cleared = watching.cleared_projects(checked, gone)
         broken = [watched for watched, records in landmarks.items() if not gone.isdisjoint(records)]
-        if len(chosen) == asker.conversations:
+        if len(chosen) == asker.max_conversations:
             # There was no room to check the others, and their next calls cannot wait for their turn.
             broken += self.watch.in_projects(cleared).difference(chosen)
         pools = {watched.pool for watched in broken} | {record.pool for record in gone}
         self._suspect_deletion({record.pool for record in gone}, cleared)
         self._forget(pools)
+        self._metrics.conversations_restarted.inc(len(pools))
 
     def _suspect_deletion(self, pools: Collection[str], projects: Collection[str]) -> None:
         """Whole traces are deleted, and a trace also has spans that belong to no pool."""
