@@ -10,7 +10,7 @@ import freshspan
 from freshspan.engine import Engine, Options
 from freshspan.proxy.memory import MemoryBudget
 from freshspan.proxy.metrics import Metrics
-from freshspan.proxy.readback.holding import Arrivals
+from freshspan.proxy.readback.arrivals import Arrivals
 from freshspan.proxy.readback.records import Sighting, SpanRecord
 from freshspan.proxy.readback.rounds import Checker
 from freshspan.proxy.sending import packing, sealed
@@ -142,7 +142,9 @@ class Simulation:
         self.checker.note_deletion()
 
     def given_up(self, cause):
-        return self.metrics.registry.get_sample_value("freshspan_proxy_spans_given_up_total", {"cause": cause})
+        return self.metrics.registry.get_sample_value(
+            "freshspan_proxy_spans_given_up_total", {"cause": cause}
+        )
 
     @property
     def held(self):

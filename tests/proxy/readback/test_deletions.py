@@ -95,6 +95,15 @@ def test_a_deletion_through_the_proxy_drops_what_is_held_and_counts_at_once(worl
     assert world.backend.resent == 0
 
 
+def test_a_span_that_is_lost_just_after_a_deletion_through_the_proxy_is_sent_again(world):
+    sent, _ = converse(world, 3)
+    world.delete_through_the_proxy(sent)
+    (lost,) = world.send_plain()
+    world.backend.queue.clear()
+    world.run(40)
+    assert lost in world.backend.stored
+
+
 def test_a_count_of_all_sources_spares_the_conversations_that_were_not_touched(world):
     sent, following = converse(world, 5)
     _, other = converse(world, 5, "other")

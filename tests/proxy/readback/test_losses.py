@@ -94,6 +94,17 @@ def test_a_large_request_may_be_overtaken_for_as_long_as_it_advances(world):
     assert (world.held, world.backend.resent) == (0, 0)
 
 
+def test_a_span_that_was_stored_before_does_not_make_lag_look_like_loss(world):
+    world.backend.rate = 1
+    for _ in range(100):
+        world.send_plain()
+    world.run(40)
+    (replayed,) = world.send_plain()
+    world.backend.stored[replayed] = world.backend.queue.pop()
+    world.run(70)
+    assert (world.held, world.backend.resent) == (0, 0)
+
+
 def test_a_backend_that_is_busy_with_other_spans_gets_one_trial_and_no_more(world):
     world.backend.queue.extend([None] * 55 * world.backend.rate)
     for _ in range(400):

@@ -1,6 +1,7 @@
 """Wherever the proxy's own code fails on the way of a request, each span still goes out once."""
 
 import asyncio
+import socket
 from functools import wraps
 from itertools import count
 
@@ -23,7 +24,7 @@ from freshspan.proxy.sending.delivery import Courier
 from freshspan.proxy.sending.retries import Attempt
 from freshspan.proxy.sending.worker import Worker
 from freshspan.proxy.settings import ListenAddress, Settings
-from support.proxy_ends import Recorder, conversation, encoded, scripted_backend
+from support.proxy_ends import Recorder, conversation, encoded
 from support.receivers import decode
 from support.rig import assert_same
 
@@ -45,8 +46,9 @@ ONCE_A_PART = [
 
 @pytest.fixture(scope="module")
 def backend_url():
-    with scripted_backend() as backend:
-        yield backend.url
+    """It never answers a question, so spans stay held."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
 def fail_at(monkeypatch, owner, name, failing):

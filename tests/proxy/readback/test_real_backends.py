@@ -1,6 +1,6 @@
 """Reading back from the real Phoenix and Jaeger.
 
-A loss takes half a minute to prove, so all the chosen scenarios run side by side, each with a proxy of its own.
+A loss takes half a minute to prove, so the chosen scenarios run side by side, each with its own proxy.
 """
 
 import random
@@ -169,7 +169,10 @@ def phoenix_lags_by_a_minute_and_then_is_killed():
 
 
 def postgres_can_never_store_a_span():
-    with servers.postgres() as postgres, servers.phoenix(database=servers.new_database(postgres.url)) as server:
+    with (
+        servers.postgres() as postgres,
+        servers.phoenix(database=servers.new_database(postgres.url)) as server,
+    ):
         backend = own_project(server)
         application = Application(backend)
         with linked_proxy(backend) as (_, proxy):
@@ -190,7 +193,9 @@ def postgres_can_never_store_a_span():
 
 
 def clear_the_project(backend):
-    graphql(backend, "mutation($id: ID!) {clearProject(input: {id: $id}) {__typename}}", id=backend.project_id)
+    graphql(
+        backend, "mutation($id: ID!) {clearProject(input: {id: $id}) {__typename}}", id=backend.project_id
+    )
 
 
 def delete_the_session(backend):

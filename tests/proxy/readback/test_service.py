@@ -108,7 +108,8 @@ def test_no_resend_holds_and_asks_nothing():
     with jaeger_and_proxy("--no-resend") as (jaeger, proxy):
         send_each(proxy, conversation(10))
         assert proxy.metric("proxy_spans_held") == 0
-    assert (jaeger.questions, has_catch_ups(jaeger.backend)) == ([], False)
+    assert not any(path.startswith(("/graphql", "/api")) for path, _ in jaeger.questions)
+    assert not has_catch_ups(jaeger.backend)
 
 
 def test_each_caller_asks_and_resends_with_its_own_credentials():

@@ -1,7 +1,8 @@
 """Ask the backend for the spans that it has acknowledged, and mend what it has lost.
 
-The rules are in three modules without I/O, which are told the time:
+The rules are in modules without I/O, which are told the time:
 
+    arrivals   how far the backend has come
     holding    which spans to ask for, and when one counts as lost
     watching   which conversations to check for deletions
     standing   whether reading back works for a caller

@@ -1,8 +1,8 @@
 """Hold one caller's requests until the backend shows their spans, and decide which are lost.
 
 A backend may be minutes behind, and may store a small request ahead of a large one. So neither a span's age
-nor the order of arrival proves a loss. A request is *overdue* when it has shown nothing new for 30 seconds,
-and one of these holds:
+nor the order of arrival proves a loss. A request is *overdue* when, for 30 seconds, nothing has appeared
+of it or of any request before it, and one of these holds:
 
 - It is *passed*: a span that was sent 30 seconds after it has appeared.
 - The backend is *quiet*: it has answered for 30 seconds, and no span of any caller has appeared.
@@ -15,12 +15,12 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice
 
+from freshspan.proxy.readback.arrivals import PATIENCE_SECONDS, Arrivals
 from freshspan.proxy.readback.records import SpanRecord
 from freshspan.proxy.sending.sealed import SealedSpan
 
-PATIENCE_SECONDS = 30.0
 #: How often a span is sent, counting the first time.
 MAX_TRIES = 5
 #: A request is given up at this age even if the backend would never take it again.
@@ -31,17 +31,6 @@ _SAMPLE = 8
 _STRAY_SECONDS = 2
 #: The memory of the records and tables around a held span and a request, rounded up.
 _BYTES_PER_SPAN, _BYTES_PER_REQUEST = 600, 800
-
-
-@dataclass(slots=True)
-class Arrivals:
-    """How far the backend has come. All callers share it, as their spans share the backend's queue."""
-
-    patience: float = PATIENCE_SECONDS
-    #: When a held span last appeared.
-    latest: float = -math.inf
-    #: Requests that were last sent at or before this time are passed.
-    passed: float = -math.inf
 
 
 @dataclass(slots=True, eq=False)
@@ -131,7 +120,8 @@ class Holding:
     def _note_progress(self, request: HeldRequest, now: float) -> None:
         arrivals = self._arrivals
         request.is_stalled = False
-        request.changed = arrivals.latest = now
+        request.changed = now
+        arrivals.note(request.last_sent, now)
         lead = 0 if request.tries > 1 else PATIENCE_SECONDS
         arrivals.passed = max(arrivals.passed, request.first_sent - lead)
 
@@ -153,17 +143,18 @@ class Holding:
         """Oldest first. What the backend still lacks of these, when asked once more, is lost."""
         arrivals = self._arrivals
         long_ago = now - arrivals.patience
-        is_quiet = max(arrivals.latest, answering_since) <= long_ago
+        still_arriving = arrivals.earliest_sending(now)
+        is_quiet = still_arriving == math.inf and answering_since <= long_ago
         trial = None
-        for request in takewhile(lambda each: each.last_sent <= long_ago, self._by_sending):
-            if request.changed > long_ago:
-                continue
+        for request in self._by_sending:
+            if request.last_sent > long_ago or request.last_sent >= still_arriving:
+                break
             if request.last_sent <= arrivals.passed or (is_quiet and request.tries > 1):
                 yield request
-            elif not is_quiet:
-                return
-            else:
+            elif is_quiet:
                 trial = request
+            else:
+                break
         if trial and self._last_trial <= long_ago:
             yield trial
 

@@ -7,7 +7,8 @@ from freshspan.engine.store import Clock
 from freshspan.proxy.metrics import Metrics
 from freshspan.proxy.readback import holding, watching
 from freshspan.proxy.readback.asking import Asker, CannotRead, NoAnswer
-from freshspan.proxy.readback.holding import Arrivals, HeldRequest, Holding
+from freshspan.proxy.readback.arrivals import Arrivals
+from freshspan.proxy.readback.holding import HeldRequest, Holding
 from freshspan.proxy.readback.records import Fate, Sighting, SpanRecord
 from freshspan.proxy.readback.standing import Standing
 from freshspan.proxy.readback.watching import Watch, Watched
@@ -126,14 +127,17 @@ class Checker:
     def _note_sightings(self, asked: Iterable[SpanRecord], sightings: Iterable[Sighting]) -> None:
         now = self._clock()
         sightings = [each for each in sightings if each.record in self.holding]
-        completed = self.holding.note_answer(asked, (each.record for each in sightings), now)
-        self.standing.note_shown(completed, now)
         ours = [each for each in sightings if each.is_our_copy]
+        displaced = [each.record for each in sightings if not each.is_our_copy]
+        # Another copy may have been there for long, so it says nothing of the backend's progress.
+        self.holding.remove(displaced)
+        self._undeliver("other_copy", displaced)
+        completed = self.holding.note_answer(asked, (each.record for each in ours), now)
+        self.standing.note_shown(completed, now)
         for record, project, _ in ours:
             record.fate = Fate.SEEN
             record.project = project
         self._metrics.spans_confirmed.inc(len(ours))
-        self._undeliver("other_copy", [each.record for each in sightings if not each.is_our_copy])
 
     async def _mend(self, asker: Asker) -> None:
         suspects, room = [], _MAX_RESENT_SPANS
@@ -213,15 +217,17 @@ class Checker:
         landmarks = {watched: watched.landmarks() for watched in chosen}
         checked = list({record: None for records in landmarks.values() for record in records})
         gone = await self._absent(asker, checked)
-        if not gone:
-            return
-        cleared = watching.cleared_projects(checked, gone)
         broken = [watched for watched, records in landmarks.items() if not gone.isdisjoint(records)]
-        if len(chosen) == asker.max_conversations:
+        cleared = watching.cleared_projects(checked, gone)
+        # After a deletion through the proxy, all that is held was sent later, and so was not deleted.
+        if any(not watched.is_doubted for watched in broken):
+            self._suspect_deletion({record.pool for record in gone}, cleared)
+        for watched in chosen:
+            watched.is_doubted = False
+        if cleared and len(chosen) == asker.max_conversations:
             # There was no room to check the others, and their next calls cannot wait for their turn.
             broken += self.watch.in_projects(cleared).difference(chosen)
         pools = {watched.pool for watched in broken} | {record.pool for record in gone}
-        self._suspect_deletion({record.pool for record in gone}, cleared)
         self._forget(pools)
         self._metrics.conversations_restarted.inc(len(pools))
 

@@ -1,7 +1,6 @@
 """Reading back for all callers: their accounts, their memory, and the task that asks for them."""
 
 import asyncio
-import gzip
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -15,10 +14,10 @@ from freshspan.engine import Engine
 from freshspan.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES
 from freshspan.proxy.connections import new_session
 from freshspan.proxy.memory import MemoryBudget, NoRoom
-from freshspan.proxy.metrics import UNKNOWN_PROJECT, Metrics
+from freshspan.proxy.metrics import Metrics
 from freshspan.proxy.readback import holding
 from freshspan.proxy.readback.asking import Asker, BackendApi, CannotRead
-from freshspan.proxy.readback.holding import Arrivals
+from freshspan.proxy.readback.arrivals import PATIENCE_SECONDS, Arrivals
 from freshspan.proxy.readback.jaeger import JaegerAsker
 from freshspan.proxy.readback.phoenix import PhoenixAsker, project_of
 from freshspan.proxy.readback.records import SpanRecord
@@ -29,6 +28,8 @@ from freshspan.proxy.sending.backend import OtlpBackend
 from freshspan.proxy.sending.bodies import Body
 from freshspan.proxy.sending.callers import OtlpCaller
 from freshspan.proxy.sending.sealed import SealedSpan
+from freshspan.proxy.sending.uplink import Uplink
+from freshspan.proxy.sending.worker import Worker
 from freshspan.proxy.settings import Settings
 
 #: Between rounds, the backend rests four times as long as the last one took, within these limits.
@@ -80,13 +81,14 @@ class ReadBack:
         self._settings, self._engine, self._backend = settings, engine, backend
         self._memory, self._metrics = memory, metrics
         self._room = memory.for_held_spans(self._give_way)
+        self._worker = Worker()
         self._arrivals = Arrivals()
         #: By credential.
         self._accounts: dict[bytes, _Account] = {}
         self._deletions = 0
         self._at_once = asyncio.Semaphore(_CALLERS_AT_ONCE)
         self._is_on = False
-        self._is_finishing = False
+        self._finishing = asyncio.Event()
         self._round_ended = asyncio.Event()
         metrics.spans_held.set_function(lambda: sum(len(each.holding) for each in self._checkers()))
 
@@ -110,7 +112,8 @@ class ReadBack:
 
     def ticket(self, caller: OtlpCaller) -> Ticket:
         now = time.monotonic()
-        account = self._account(caller, now) if self._is_on else None
+        # Spans that are sent to another path may belong to another instance than the one that is asked.
+        account = self._account(caller, now) if self._is_on and not caller.path else None
         if account is None or account.checker.standing.is_paused(now):
             return Ticket(caller, None, False, self._deletions)
         account.used_at = now
@@ -170,8 +173,8 @@ class ReadBack:
     async def finish(self) -> None:
         """Return once nothing is held. From now on, a loss is assumed soon enough to mend it in time."""
         timeout = self._settings.timeout
-        self._arrivals.patience = min(holding.PATIENCE_SECONDS, timeout / (holding.MAX_TRIES + 1))
-        self._is_finishing = True
+        self._arrivals.patience = min(PATIENCE_SECONDS, timeout / (holding.MAX_TRIES + 1))
+        self._finishing.set()
         rounds = 0
         # A backend that has never answered gets one whole round more.
         while any(each.holding and (each.standing.has_answered or rounds < 2) for each in self._checkers()):
@@ -203,11 +206,9 @@ class ReadBack:
         return await JaegerAsker.connect(api)
 
     async def _export(self, caller: OtlpCaller, spans: Sequence[SealedSpan]) -> Answer:
-        data = packing.pack(spans)
-        self._metrics.bytes_out.labels(UNKNOWN_PROJECT).inc(len(data))
-        # The backend may have taken the first copy only because it was compressed.
-        compressed = await asyncio.to_thread(gzip.compress, data, 1)
-        return await self._backend.export("traces", caller, Body(compressed, encoding="gzip"))
+        # Always with gzip: the backend may have taken the first copy only because it was compressed.
+        uplink = Uplink(self._backend, self._worker, self._metrics, caller, Body(b"", encoding="gzip"))
+        return await uplink.export(packing.pack(spans))
 
     def _close_idle_accounts(self) -> None:
         """A caller's credentials go with its account."""
@@ -226,15 +227,21 @@ class ReadBack:
             ready = [each.checker for each in self._accounts.values() if each.greeting.done()]
             await asyncio.gather(*map(self._round, ready))
             self._close_idle_accounts()
+            self._count_memory()
             self._round_ended.set()
-            took = time.monotonic() - began
-            pause = min(max(_PAUSE_FACTOR * took, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS)
-            await asyncio.sleep(_FINISHING_PAUSE_SECONDS if self._is_finishing else pause)
+            await self._pause(took=time.monotonic() - began)
+
+    async def _pause(self, took: float) -> None:
+        if self._finishing.is_set():
+            await asyncio.sleep(_FINISHING_PAUSE_SECONDS)
+            return
+        seconds = min(max(_PAUSE_FACTOR * took, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS)
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._finishing.wait(), seconds)
 
     async def _round(self, checker: Checker) -> None:
         async with self._at_once:
             await checker.run_round()
-        self._count_memory()
 
     # Memory
 
@@ -252,6 +259,9 @@ class ReadBack:
 
     def _give_way(self, size: int) -> None:
         """The caller that holds most gives way first."""
+        reserved = self._room.size
+        self._count_memory()
+        size -= reserved - self._room.size
         for checker in sorted(self._checkers(), key=lambda each: each.holding.size, reverse=True):
             while size > 0 and checker.holding:
                 before = checker.holding.size

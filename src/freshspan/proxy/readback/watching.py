@@ -46,6 +46,8 @@ class Watched:
     #: How many delivered requests the sources came in.
     requests: int = 0
     knows_all_sources: bool = True
+    #: Whether something was deleted through the proxy since it was last checked.
+    is_doubted: bool = False
 
     def landmarks(self) -> list[SpanRecord]:
         """The spans that are checked. Each has been seen, so its absence is no lag."""
@@ -146,6 +148,8 @@ class Watch:
 
     def doubt_all(self, now: float) -> None:
         """Something was deleted through the proxy."""
+        for watched in self:
+            watched.is_doubted = True
         lately = now - _LATELY_SECONDS
         self._doubted = [each for each in self if each.knows_all_sources and each.active_at >= lately]
         self._doubted_at = now
