@@ -9,6 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans
 from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
 
 from freshspan.conventions.kinds import MARK_EVENTS, NAMESPACES
+from freshspan.conventions.signs import protobuf_has_sign
 from freshspan.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, origin_of, view
 from freshspan.proxy.sending.sealed import Envelope, SealedSpan
 from freshspan.spans import Origin, Span
@@ -25,7 +26,7 @@ _GENAI_EVENT = re.compile(rb"\x12.(?:gen_ai\.|(?i:%b))" % _any_of(MARK_EVENTS), 
 
 def mentions_genai(data: bytes) -> bool:
     """Whether the engine has a use for this encoded span, or for any span of this encoded request."""
-    return bool(_GENAI_KEY.search(data) or _GENAI_EVENT.search(data))
+    return bool(_GENAI_KEY.search(data) or _GENAI_EVENT.search(data) or protobuf_has_sign(data))
 
 
 def open_genai(spans: Sequence[SealedSpan]) -> tuple[list[tuple[SealedSpan, Span]], list[SealedSpan]]:
