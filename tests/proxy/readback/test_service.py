@@ -35,20 +35,21 @@ class QueryService:
             wanted = parse_qs(url.query)["traceID"]
         else:
             return 404, {}
-        traces = {trace_id: self._spans(int(trace_id, 16)) for trace_id in wanted}
+        stored = [] if self.is_behind else self.backend.stored()
+        traces = {trace_id: self._spans(stored, int(trace_id, 16)) for trace_id in wanted}
         data = [{"spans": spans} for spans in traces.values() if spans]
         errors = [{"msg": "trace not found"} for spans in traces.values() if not spans]
         return 200 if data or len(wanted) > 1 else 404, {"data": data or None, "errors": errors or None}
 
-    def _spans(self, trace_id):
+    def _spans(self, stored, trace_id):
         return [
             {
                 "traceID": f"{trace_id:x}",
                 "spanID": hex_id(span),
                 "tags": [{"key": key, "value": value} for key, value in span.attributes.items()],
             }
-            for span in self.backend.stored()
-            if span.context.trace_id == trace_id and not self.is_behind
+            for span in stored
+            if span.context.trace_id == trace_id
         ]
 
 
