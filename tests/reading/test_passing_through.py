@@ -14,6 +14,7 @@ import pytest
 import requests
 from aiohttp import web
 
+from freshspan.proxy.reading.backend import keeps_host
 from support.reading import reader, stand_in
 
 
@@ -57,6 +58,21 @@ def test_a_request_keeps_its_method_target_and_headers(method):
     for added in ("host", "x-forwarded-host", "x-forwarded-for", "x-forwarded-proto", "content-length"):
         seen["headers"].pop(added, None)
     assert seen["headers"] == {"authorization": "Bearer k", "cookie": "a=1"}
+
+
+def test_the_backend_is_told_who_asks_and_at_which_address():
+    given = {"Host": "traces.example", "Origin": "https://traces.example", "X-Forwarded-For": "127.0.0.9"}
+    with through(echo) as url:
+        plain = requests.get(url).json()["headers"]
+        seen = requests.get(url, headers=given | {"X-Forwarded-Proto": "https"}).json()["headers"]
+    assert (plain["x-forwarded-for"], plain["x-forwarded-proto"]) == ("127.0.0.1", "http")
+    assert (seen["x-forwarded-for"], seen["x-forwarded-proto"]) == ("127.0.0.9, 127.0.0.1", "https")
+    assert (seen["host"], seen["origin"]) == ("traces.example", "https://traces.example")
+
+
+def test_a_backend_with_a_name_is_asked_by_that_name():
+    assert not keeps_host("https://phoenix.example")
+    assert all(map(keeps_host, ["http://localhost:6006", "http://127.0.0.1:6006", "http://[::1]:6006"]))
 
 
 @pytest.mark.parametrize("path", ["/v1/datasets/upload", "/graphql"])

@@ -1,81 +1,21 @@
 """Whose sources restore a reply, for how long, and what goes out when they cannot be had."""
 
-import asyncio
-import gzip
-import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import requests
 from aiohttp import web
 
+from freshspan.proxy.reading import jaeger_spans
 from freshspan.proxy.reading.cache import MAX_AGE_SECONDS
-from support.chat import dialogue, llm_attributes
+from support.backends import wait_until
+from support.jaeger_stand_in import EARLIER, JaegerStandIn, conversation, reading, spans_in
 from support.reading import reader, stand_in
-from support.rig import Rig
-
-#: Only the first call of a conversation holds it.
-EARLIER = "q1..."
-
-
-def conversation(session="s", **options):
-    rig = Rig(**{"window": "delta", "resend": False, **options})
-    return [rig.emit(llm_attributes(dialogue(turn, padding=300), session=session)) for turn in range(1, 5)]
-
-
-class Jaeger:
-    """The API of Jaeger's UI, with a trace for each span. Only the headers in `may_search` may search."""
-
-    def __init__(self, spans, may_search=lambda headers: True):
-        self.spans, self.may_search, self.searches = list(spans), may_search, []
-
-    async def __call__(self, request):
-        if request.path.endswith("/api/services"):
-            return web.json_response({"data": ["shop"]})
-        if not request.path.endswith("/api/traces"):
-            wanted = int(request.path.rpartition("/")[2], 16)
-            return self._reply(span for span in self.spans if span.context.trace_id == wanted)
-        if not self.may_search(request.headers):
-            return web.Response(status=403)
-        if "tags" not in request.query:
-            return self._reply([])
-        self.searches.append(request)
-        await asyncio.sleep(0.05)
-        tags = json.loads(request.query["tags"]).items()
-        return self._reply(span for span in self.spans if tags <= dict(span.attributes).items())
-
-    @staticmethod
-    def _reply(spans):
-        traces = []
-        for span in spans:
-            ids = {"traceID": f"{span.context.trace_id:x}", "spanID": f"{span.context.span_id:x}"}
-            tags = [
-                {"key": key, "type": "string", "value": str(value)} for key, value in span.attributes.items()
-            ]
-            times = {"startTime": span.start_time // 1000, "duration": 1}
-            stored = {**ids, **times, "operationName": span.name, "tags": tags, "processID": "p"}
-            traces.append({**ids, "spans": [stored], "processes": {"p": {"serviceName": "shop"}}})
-        body = gzip.compress(json.dumps({"data": traces}, indent=1).encode())
-        headers = {"Content-Encoding": "gzip", "ETag": '"stored"', "Set-Cookie": "a=1"}
-        return web.Response(body=body, content_type="application/json", headers=headers)
-
-
-@contextmanager
-def reading(jaeger, prefix="", **options):
-    """Gives a function that reads a span's trace: through the proxy, unless `direct`."""
-    with stand_in(jaeger) as backend, reader(backend + prefix, **options) as url:
-
-        def read(span, headers=None, direct=False, method="GET"):
-            address = f"{backend if direct else url}/api/traces/{span.context.trace_id:x}"
-            return requests.request(method, address, headers=headers)
-
-        yield read
 
 
 def test_a_restored_reply_keeps_its_headers_but_for_those_of_the_stored_bytes():
     spans = conversation()
-    with reading(Jaeger(spans)) as read:
+    with reading(JaegerStandIn(spans)) as read:
         assert EARLIER not in read(spans[-1], direct=True).text
         near, far = read(spans[-1]), read(spans[-1], {"X-Forwarded-For": "127.0.0.2"})
     assert EARLIER in near.text
@@ -86,14 +26,14 @@ def test_a_restored_reply_keeps_its_headers_but_for_those_of_the_stored_bytes():
 
 @pytest.mark.parametrize("window", ["full", "lossy"])
 def test_a_reply_with_nothing_to_restore_goes_out_as_it_came(window):
-    jaeger = Jaeger(spans := conversation(window=window))
+    jaeger = JaegerStandIn(spans := conversation(window=window))
     with reading(jaeger) as read:
         assert read(spans[-1]).content == read(spans[-1], direct=True).content
     assert not jaeger.searches
 
 
 def test_a_span_that_has_all_it_needs_costs_no_search():
-    jaeger = Jaeger(spans := conversation())
+    jaeger = JaegerStandIn(spans := conversation())
     with reading(jaeger) as read:
         assert "freshspan" not in read(spans[0]).text
     assert not jaeger.searches
@@ -102,7 +42,7 @@ def test_a_span_that_has_all_it_needs_costs_no_search():
 @pytest.mark.parametrize("name", ["Authorization", "Cookie", "X-Tenant"])
 def test_what_was_cached_for_one_caller_does_not_serve_another(name):
     spans = conversation()
-    with reading(Jaeger(spans, lambda headers: headers.get(name) == "ann")) as read:
+    with reading(JaegerStandIn(spans, lambda headers: headers.get(name) == "ann")) as read:
         assert EARLIER in read(spans[-1], {name: "ann"}).text
         for headers in ({name: "bob"}, {}):
             reply = read(spans[-1], headers).text
@@ -112,7 +52,7 @@ def test_what_was_cached_for_one_caller_does_not_serve_another(name):
 
 @pytest.mark.parametrize("name", ["X-Request-Id", "X-Correlation-Id", "X-Request-Start"])
 def test_sources_are_fetched_once_and_under_the_prefix(name):
-    jaeger = Jaeger(spans := conversation())
+    jaeger = JaegerStandIn(spans := conversation())
     with reading(jaeger, prefix="/jaeger") as read, ThreadPoolExecutor(4) as threads:
         replies = list(threads.map(lambda n: read(spans[1 + n % 3], {name: str(n)}), range(12)))
     assert all(EARLIER in reply.text for reply in replies)
@@ -121,7 +61,7 @@ def test_sources_are_fetched_once_and_under_the_prefix(name):
 
 def test_a_source_that_arrives_late_is_found():
     first, *others = conversation()
-    jaeger = Jaeger(others)
+    jaeger = JaegerStandIn(others)
     with reading(jaeger) as read:
         assert "this span is incomplete" in read(others[-1]).text
         jaeger.spans.append(first)
@@ -129,7 +69,7 @@ def test_a_source_that_arrives_late_is_found():
 
 
 def test_a_deleted_source_is_forgotten_in_time_however_often_it_is_used():
-    jaeger, now = Jaeger(spans := conversation()), 0
+    jaeger, now = JaegerStandIn(spans := conversation()), 0
     with reading(jaeger, clock=lambda: now) as read:
         assert EARLIER in read(spans[-1]).text
         del jaeger.spans[0]
@@ -139,12 +79,69 @@ def test_a_deleted_source_is_forgotten_in_time_however_often_it_is_used():
         assert EARLIER not in read(spans[-1]).text
 
 
-def test_a_deletion_through_the_proxy_is_followed_at_once():
-    jaeger = Jaeger(spans := conversation())
+def test_a_conversation_in_two_services_is_whole():
+    spans = conversation()
+    jaeger = JaegerStandIn(spans, service_of=lambda span: "other" if span is spans[0] else "shop")
     with reading(jaeger) as read:
-        assert EARLIER in read(spans[-1]).text
-        read(jaeger.spans.pop(0), method="DELETE")
-        assert EARLIER not in read(spans[-1]).text
+        [shown] = spans_in(read(spans[-1]))
+    assert EARLIER in shown["input.value"]
+    assert "freshspan.missing" not in shown
+    assert [search.query["service"] for search in jaeger.searches] == ["shop", "other"]
+
+
+def test_a_failed_lookup_marks_the_span_and_is_logged_and_counted(caplog):
+    spans = conversation()
+    with reading(JaegerStandIn(spans, may_search=lambda headers: False)) as read:
+        [shown] = spans_in(read(spans[-1]))
+        wait_until(lambda: read.count("reads_total", outcome="incomplete") == 1, "the count")
+        assert read.count("incomplete_restores_total", cause="lookup_failed") == 1
+    assert shown["freshspan.missing"] > 0
+    assert "[freshspan: " in shown["input.value"]
+    assert "answered with HTTP 403" in shown["warnings"][0]
+    assert "answered with HTTP 403" in caplog.text
+
+
+def test_a_backend_that_keeps_failing_is_not_asked_for_each_conversation():
+    refusals = []
+    spans = [conversation(f"s{number}", calls=2)[-1] for number in range(10)]
+    jaeger = JaegerStandIn(spans)
+
+    async def answer(request):
+        if "tags" not in request.query:
+            return await jaeger(request)
+        refusals.append(request)
+        return web.Response(status=500)
+
+    with reading(answer) as read:
+        shown = spans_in(read.everything())
+    assert ["HTTP 500" in span["warnings"][0] for span in shown] == [True] * 10
+    assert len(refusals) == 3
+
+
+def test_reads_are_counted_and_timed():
+    first, *others = conversation()
+    jaeger = JaegerStandIn(others)
+    with reading(jaeger) as read:
+        read(others[-1])
+        jaeger.spans.append(first)
+        read.everything()
+        wait_until(lambda: read.count("read_seconds_count") == 2, "the counts")
+        assert [read.count("reads_total", outcome=each) for each in ("whole", "incomplete")] == [1, 1]
+        assert read.count("incomplete_restores_total", cause="sources_absent") == 1
+        assert read.count("restored_spans_total") == 4
+
+
+def test_after_a_fault_of_the_proxys_own_the_spans_go_out_marked(monkeypatch, caplog):
+    def fail(*arguments):
+        raise KeyError("private words")
+
+    monkeypatch.setattr(jaeger_spans, "_updated", fail)
+    with reading(JaegerStandIn(conversation())) as read:
+        shown = spans_in(read.everything())
+    assert [span["freshspan.reason"] for span in shown] == ["the proxy failed with KeyError"] * 4
+    assert all("freshspan.layout" in span for span in shown)
+    assert "KeyError" in caplog.text
+    assert "private" not in caplog.text
 
 
 def test_a_reply_of_an_unknown_shape_goes_out_as_it_came_and_is_not_logged(caplog):

@@ -11,7 +11,7 @@ from aiohttp import hdrs, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from freshspan.proxy.connections import end_to_end, new_session
+from freshspan.proxy.connections import cause_of, end_to_end, new_session
 
 _CONNECT_SECONDS = 10
 
@@ -61,10 +61,7 @@ class Backend:
         )
 
     def no_reply(self, error: Exception) -> str:
-        """For a message. The error's own text could hold the query."""
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            return f"the certificate of {self.origin} is not trusted; see OTEL_EXPORTER_OTLP_CERTIFICATE"
-        return f"no reply from {self.origin} ({type(error).__name__})"
+        return f"no reply from {self.origin}: {cause_of(error)}"
 
     def request_headers(self, request: web.Request) -> CIMultiDict[str]:
         """The caller's headers for the backend, with those that tell it who asks, and at which address."""

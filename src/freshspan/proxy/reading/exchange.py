@@ -52,6 +52,7 @@ class Caller:
         self._has_left: Future[None] = Future()
         self._latest_reply_bytes = 0
         self.name = str(facilities.backend.origin)
+        self.accept = headers.get(hdrs.ACCEPT, "")
         self.allowance = allowance
         self.cache = CacheView(facilities.cache)
         self.tally = ReadTally(facilities.metrics)
@@ -180,7 +181,12 @@ class RewriteRefused(Exception):
 
 
 class Declined(Exception):
-    """The request must not reach the backend. The argument is the JSON to answer it with."""
+    """The proxy answers the request itself, with this JSON. Any web page may read it, so it holds no span."""
+
+    def __init__(self, document: Any, status: int = 200) -> None:
+        super().__init__(document)
+        self.document = document
+        self.status = status
 
 
 def decode(body: bytes | msgspec.Raw) -> Any:

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from freshspan.proxy.reading.allowances import ShortOfMemory
+from freshspan.proxy.reading.allowances import OverTheCap, ShortOfMemory
 from freshspan.proxy.reading.exchange import Caller
 from freshspan.proxy.reading.gathering import Fetch, FindHolders, GatheredGroup, Gatherer, size_of
-from freshspan.restoring import Archive, Restored, group_of
+from freshspan.restoring import Archive, Restored, as_incomplete, group_of
 from freshspan.sources.errors import SourceError
 from freshspan.sources.selection import Group
 from freshspan.spans import Span
@@ -98,7 +98,7 @@ class ReplyRestorer:
         """The outcomes of spans whose sources cannot be had. Each has only what it carries itself."""
         for span in spans:
             self._caller.pause()
-            yield self._counted(span, Archive([span]).restore(span), 0, error)
+            yield self._counted(span, as_incomplete(span, str(error)), 0, error)
 
     def _open(self, gatherer: Gatherer, groups: dict[Group, list[Span]]) -> None:
         for key, spans in groups.items():
@@ -139,7 +139,7 @@ class ReplyRestorer:
         """After the first incomplete span, the rest of its group may as well wait for more sources."""
         while spans:
             restored = self._attempt(group, spans[-1])
-            if restored.missing:
+            if restored.missing and not restored.is_too_large:
                 return
             yield self._outcome(spans.pop(), restored, group, None)
 
@@ -152,11 +152,13 @@ class ReplyRestorer:
         self._caller.allowance.release(self._latest_span_bytes)
         self._latest_span_bytes = 0
         self._caller.pause()
-        return group.archive.restore(span)
+        return group.archive.restore(span, max_bytes=self._caller.allowance.room // _COPIES_IN_A_REPLY)
 
     def _outcome(
         self, span: Span, restored: Restored, group: GatheredGroup, failure: SourceError | None
     ) -> Outcome:
+        if restored.is_too_large:
+            return self._counted(span, restored, 0, OverTheCap())
         size = _COPIES_IN_A_REPLY * size_of(restored.span)
         try:
             self._caller.reserve(size)

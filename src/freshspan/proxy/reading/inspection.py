@@ -1,13 +1,13 @@
 """Answer one request whose reply may hold spans: plan it, send it, and restore what comes back."""
 
 from collections.abc import AsyncIterator, Callable
-from typing import Any
 
 import aiohttp
 from aiohttp import hdrs, web
 from multidict import CIMultiDict
 from yarl import URL
 
+from freshspan.proxy.connections import cors_headers
 from freshspan.proxy.reading.allowances import MemoryInUse, OverTheCap, ShortOfMemory, size_when_parsed
 from freshspan.proxy.reading.backend import (
     NETWORK_ERRORS,
@@ -61,7 +61,7 @@ class Inspection:
         try:
             plan = await self._caller.in_a_thread(planner, self._caller, self._url, body)
         except Declined as declined:
-            return self._decline(declined.args[0])
+            return self._decline(declined)
         except Exception as error:
             return await self._pass_on_stamped(body, error)
         if plan is None:
@@ -74,7 +74,7 @@ class Inspection:
         except RewriteRefused:
             self._caller.tally.count_refused_rewrite(self._url.path)
             if plan.refusal is not None:
-                return self._decline(plan.refusal)
+                return self._decline(Declined(plan.refusal))
             problem = SourceError("the backend refused the query by which the proxy restores spans")
             return await self._pass_on_stamped(body, problem)
 
@@ -130,7 +130,7 @@ class Inspection:
         except RewriteRefused:
             raise
         except Declined as declined:
-            return self._decline(declined.args[0])
+            return self._decline(declined)
         except Exception as error:
             self._caller.report(error)
             restored = await self._caller.in_a_thread(stamped, stored, describe(error))
@@ -170,9 +170,11 @@ class Inspection:
         self._caller.tally.outcome = "refused"
         return refusal(self._request, 503 if isinstance(error, MemoryInUse) else status_for_good, str(error))
 
-    def _decline(self, document: Any) -> web.Response:
+    def _decline(self, declined: Declined) -> web.Response:
         self._caller.tally.outcome = "refused"
-        return web.json_response(document)
+        return web.json_response(
+            declined.document, status=declined.status, headers=cors_headers(self._request)
+        )
 
     # The backend
 

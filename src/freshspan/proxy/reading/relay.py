@@ -9,6 +9,7 @@ from aiohttp import WSCloseCode, WSMsgType, hdrs, web
 from multidict import CIMultiDict
 from yarl import URL
 
+from freshspan.proxy.connections import cors_headers
 from freshspan.proxy.reading.backend import NETWORK_ERRORS, Backend, UpgradeDeclined
 
 MAX_WEBSOCKET_MESSAGE_BYTES = 64 * 2**20
@@ -23,7 +24,7 @@ _NO_CODES = (None, 0, 1005, WSCloseCode.ABNORMAL_CLOSURE)
 
 def refusal(request: web.Request, status: int, problem: str) -> web.Response:
     """The proxy's own answer, in place of the backend's."""
-    response = web.Response(status=status, text=f"freshspan: {problem}\n")
+    response = web.Response(status=status, text=f"freshspan: {problem}\n", headers=cors_headers(request))
     if status == 503:
         response.headers[hdrs.RETRY_AFTER] = "5"
     return response

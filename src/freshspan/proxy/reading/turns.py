@@ -3,6 +3,9 @@
 Python runs one thread at a time anyway, and each further busy thread takes time from the event loop, which
 takes in the spans. So every read has a thread of its own, where it may wait as long as its lookups take, but
 only the thread whose turn it is computes. What reads share therefore needs no other lock.
+
+It must have none: a thread that waits for a lock in its turn stops all reads for good. Before Python 3.12,
+`functools.cached_property` hides such a lock, so it must not be put on anything that looks up or pauses.
 """
 
 import threading

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import cached_property
 from statistics import median_low
 from typing import Any, Protocol
 
@@ -57,6 +56,9 @@ class JaegerSearch:
     ) -> None:
         self._api = api
         self._pause = pause
+        # Not `cached_property`: before Python 3.12, all instances would wait for one's request.
+        self._services: list[str] | None = None
+        self._needs_v3: bool | None = None
         # A live conversation is forgotten within a day, but one in `freshspan bound` may not be.
         self._reach = max(int(lookback_days * DAY), 2 * DAY)
 
@@ -69,11 +71,13 @@ class JaegerSearch:
         for trace_id in sorted({trace_id for trace_id, _ in ids}):
             yield from (span for span in self.trace(trace_id) if ids_of(span) in ids)
 
-    @cached_property
+    @property
     def services(self) -> list[str]:
-        with decoding(f"a reply of {self._api.name}"):
-            reply = self._api.get("/api/v3/services" if self._is_v3 else "/api/services")
-            return sorted(reply.get("services" if self._is_v3 else "data") or ())
+        if self._services is None:
+            with decoding(f"a reply of {self._api.name}"):
+                reply = self._api.get("/api/v3/services" if self._is_v3 else "/api/services")
+                self._services = sorted(reply.get("services" if self._is_v3 else "data") or ())
+        return self._services
 
     def other_services(self, example: Span) -> list[str]:
         """Where else its sources may be: a Collector can file a conversation's spans under several names."""
@@ -166,8 +170,13 @@ class JaegerSearch:
                 spans.append(span)
         return sorted(spans, key=lambda span: span.start_time)
 
-    @cached_property
+    @property
     def _is_v3(self) -> bool:
+        if self._needs_v3 is None:
+            self._needs_v3 = self._has_only_v3()
+        return self._needs_v3
+
+    def _has_only_v3(self) -> bool:
         """The older search comes first: before 2.19, API v3 exists but cannot filter by attributes."""
         try:
             self._api.get("/api/traces", {"service": "freshspan", "operation": "probe", "limit": 1})
