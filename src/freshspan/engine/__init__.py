@@ -7,7 +7,14 @@
         else:
             batch.failed()
 
-It imports no SDK, and never sends or waits. Its invariants are in docs/architecture.md.
+It imports no SDK, and never sends or waits. docs/glossary.md has its terms. A span goes through these parts:
+
+- `admitting` decides whether it is bounded, with `budget` and `triage`.
+- `owners` finds whose conversation it is, and `store` that conversation's ledger and pool.
+- `drafting` makes the bounded span: `history` cuts its messages to the window, `repeats` leaves out whatever
+  else was delivered, and `sharing` what other sessions hold. `policies` says what each window asks of them.
+- `requests` puts the drafts into requests.
+- `deliveries` notes what became of those. With `crashes`, it has content sent again that may be lost.
 """
 
 from freshspan.engine.core import Engine

@@ -71,6 +71,8 @@ class Admitter:
                 # A model call that no table knows is told by its content, which only the engine reads.
                 lineage = replace(lineage, facts=[replace(lineage.facts[0], kind=kind), *lineage.facts[1:]])
             admitted = self._admit(span, lineage)
+        if isinstance(admitted, Admitted):
+            self.state.deliveries.mend(admitted.pool)
         if not span.parent_id or span.has_remote_parent:
             self.state.store.end_trace(span.trace_id)
         return admitted or Draft.of(span)

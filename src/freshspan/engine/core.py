@@ -82,7 +82,7 @@ class Engine:
 
     def delivered_requests(self, pool_id: str) -> int | None:
         """How many requests with a span of this pool were delivered. None if no later span can rely on it."""
-        return self.store.delivered_requests(pool_id)
+        return self._state.deliveries.delivered_requests(pool_id)
 
     def undeliver(self, pool_id: str) -> None:
         """A span of this pool never arrived after all.
@@ -90,16 +90,16 @@ class Engine:
         The next call of each of the pool's conversations carries all its content again, under the same
         numbers. That mends the calls before it too.
         """
-        self.store.undeliver(pool_id)
+        self._state.deliveries.undeliver(pool_id)
 
     def forget_pool(self, pool_id: str) -> None:
         """Spans of this pool were deleted. Its conversations start afresh, and rely on nothing older."""
-        self.store.forget_pool(pool_id)
+        self._state.deliveries.forget_pool(pool_id)
 
     def doubt_all(self) -> None:
         """Some spans were deleted. Every conversation starts afresh, unless `confirm_pool` comes first."""
-        self.store.doubt_all()
+        self._state.deliveries.doubt_all()
 
     def confirm_pool(self, pool_id: str) -> None:
         """Since the last `doubt_all`, the backend has shown that it still has this pool's spans."""
-        self.store.confirm_pool(pool_id)
+        self._state.deliveries.confirm_pool(pool_id)

@@ -1,6 +1,7 @@
 """What all the batches of one engine share."""
 
 from freshspan.engine.budget import Budget
+from freshspan.engine.deliveries import Deliveries
 from freshspan.engine.drafting import Draft
 from freshspan.engine.options import Options
 from freshspan.engine.owners.places import MARKS_SHARE, Places
@@ -25,6 +26,7 @@ class EngineState:
 
     def forget(self) -> None:
         self.store = Store(int(self.options.max_state_bytes * (1 - MARKS_SHARE)), self._clock)
+        self.deliveries = Deliveries(self.store)
         self.family = Family(capacity=_FAMILY_CAPACITY)
 
     def note_draft(self, pool: Pool, draft: Draft) -> None:

@@ -9,13 +9,11 @@ from msgspec import Struct
 
 from freshspan.engine.counters import totals
 from freshspan.engine.crashes import CrashWatch
-from freshspan.engine.history.catch_ups import Resending
 from freshspan.engine.history.ledger import Admission, Ledger, NumberedList
 from freshspan.engine.history.owner import Owner
 from freshspan.engine.owners.places import Place
 from freshspan.engine.repeats.pool import Pool
-from freshspan.engine.requests.carried import Carried
-from freshspan.engine.sharing.holders import HOLDERS_NEEDED, Holder, HolderTable
+from freshspan.engine.sharing.holders import HolderTable
 from freshspan.layout.lists import SpanList
 from freshspan.layout.lists.base import Recall, recall_nothing
 from freshspan.layout.outline import Outline
@@ -36,13 +34,11 @@ class _Held(Struct):
     memory: int
     #: For a ledger, the id of the agent with which it ends, if any.
     agent: Hashable | None = None
-    #: For a pool, the holders from which its spans have borrowed.
-    holders: tuple[Holder, ...] = ()
 
 
 class Store:
     def __init__(self, max_bytes: int, clock: Clock) -> None:
-        self._max_bytes, self._clock = max_bytes, clock
+        self._max_bytes, self.clock = max_bytes, clock
         # Re-entrant, because the garbage collector can end a span, and so export one, at any point.
         self.lock = threading.RLock()
         self._owners: dict[bytes, Owner] = {}
@@ -55,15 +51,21 @@ class Store:
         self._ledgers_of_pool: dict[Pool, set[Ledger]] = {}
         #: Of the traces that have not ended.
         self._pools_of_trace: dict[int, set[Pool]] = {}
-        self._crashes = CrashWatch()
+        self.crashes = CrashWatch()
         self.holders = HolderTable(int(max_bytes * _HOLDERS_SHARE))
         #: How often spans were deleted without our knowing which.
-        self._doubts = 0
+        self.doubts = 0
         self.memory = 0
 
     def __len__(self) -> int:
         """How many ledgers it holds."""
         return len(self._held) - len(self._ledgers_of_pool)
+
+    def pool(self, pool_id: str) -> Pool | None:
+        return self._pools_by_id.get(pool_id)
+
+    def ledgers_of(self, pool: Pool) -> set[Ledger]:
+        return self._ledgers_of_pool.get(pool, set())
 
     def recall(self, owner: bytes) -> Recall:
         known = self._owners.get(owner)
@@ -78,7 +80,7 @@ class Store:
         and nothing is numbered.
         """
         with self.lock:
-            now = self._clock()
+            now = self.clock()
             owner = self._owners.get(place.owner) or Owner()
 
             def is_open(ledger: Ledger) -> bool:
@@ -110,7 +112,7 @@ class Store:
     def join_pool(self, place: Place, began: int) -> Pool:
         """The pool of a span that has no ledger."""
         with self.lock:
-            now = self._clock()
+            now = self.clock()
             pool = self._open_pool(place, began, now, for_new_ledger=False)
             self._use_pool(pool, now)
             self._held.move_to_end(pool)
@@ -131,67 +133,6 @@ class Store:
                 self._hold(admission.ledger, None)
             return extended
 
-    def settle(self, carried: Carried, size: int, resending: Resending) -> None:
-        """A request of this size was delivered."""
-        with self.lock:
-            now = self._clock()
-            for ledger in carried.ledgers:
-                numbers = carried.numbers if carried.counts_for(ledger) else {}
-                ledger.settle(numbers, now, resending, is_ahead=carried.is_ahead)
-            for pool, pieces in carried.pieces.items():
-                pool.settle(pieces.items() if carried.counts_for(pool) else (), resending.is_planned, now)
-            pools = [pool for pool in carried.pieces if pool in self._held]
-            self._crashes.note_delivery(pools if resending is Resending.ON else [], size, now)
-            self._settle_sharing(carried, now)
-
-    def _settle_sharing(self, carried: Carried, now: float) -> None:
-        for pool, holders in carried.holders.items():
-            if held := self._held.get(pool):
-                held.holders += tuple(holders.difference(held.holders))
-        offerings = []
-        for pool, of_pool in carried.offerings.items():
-            if carried.counts_for(pool) and pool.doubts_outlasted == self._doubts:
-                offerings += of_pool
-        self.holders.add(offerings, now)
-        self._evict_oldest()
-
-    def note_failure(self, size: int) -> None:
-        """A request of this size failed, perhaps because the backend has crashed."""
-        with self.lock:
-            if self._crashes.note_failure(size, self._clock()):
-                self.holders.renew_all()
-
-    def delivered_requests(self, pool_id: str) -> int | None:
-        if pool := self._pools_by_id.get(pool_id):
-            return pool.requests
-        return 0 if self.holders.has_holder_in(pool_id) else None
-
-    def undeliver(self, pool_id: str) -> None:
-        with self.lock:
-            self.holders.note_loss(pool_id)
-            if pool := self._pools_by_id.get(pool_id):
-                pool.losses += 1
-                pool.send_again(0)
-                for ledger in self._ledgers_of_pool[pool]:
-                    for numbering in ledger.lists.values():
-                        numbering.owed.update(range(numbering.given))
-
-    def forget_pool(self, pool_id: str) -> None:
-        with self.lock:
-            self.holders.note_loss(pool_id)
-            if pool := self._pools_by_id.get(pool_id):
-                self._drop(pool)
-
-    def doubt_all(self) -> None:
-        with self.lock:
-            self._doubts += 1
-            self.holders.renew_all()
-
-    def confirm_pool(self, pool_id: str) -> None:
-        with self.lock:
-            if pool := self._pools_by_id.get(pool_id):
-                pool.doubts_outlasted = self._doubts
-
     def release(self, agent: Hashable) -> None:
         """Forget the ledgers that an agent owns."""
         with self.lock:
@@ -210,7 +151,7 @@ class Store:
     def tidy(self) -> None:
         """Forget what is idle."""
         with self.lock:
-            now = self._clock()
+            now = self.clock()
             self.holders.renew(now)
             idle_before = now - MAX_IDLE_SECONDS
             while self._held and (oldest := next(iter(self._held))).used < idle_before:
@@ -219,7 +160,7 @@ class Store:
     def _is_open(self, pool: Pool, now: float) -> bool:
         """Whether further spans may rely on the pool's."""
         is_young = now - pool.born <= MAX_AGE_SECONDS and now - pool.used <= MAX_IDLE_SECONDS
-        return is_young and pool.doubts_outlasted == self._doubts and not pool.extent.is_full
+        return is_young and pool.doubts_outlasted == self.doubts and not pool.extent.is_full
 
     def _use_pool(self, pool: Pool, now: float) -> None:
         pool.used = now
@@ -227,12 +168,6 @@ class Store:
         if known[:1] != (pool,):
             others = [other for other in known if other is not pool]
             self._pools[pool.owner] = (pool, *others[: _POOLS_PER_OWNER - 1])
-        self._crashes.mend(pool, self._ledgers_of_pool[pool])
-        held = self._held[pool]
-        if sum(holder.is_lost for holder in held.holders) >= HOLDERS_NEEDED:
-            # What its spans borrowed may now be on no span at all.
-            held.holders = ()
-            self.undeliver(pool.id)
 
     def _open_pool(self, place: Place, began: int, now: float, *, for_new_ledger: bool) -> Pool:
         for pool in self._pools.get(place.pool_owner, ()):
@@ -240,7 +175,7 @@ class Store:
             if has_room and self._is_open(pool, now) and place.epoch.holds(pool.opened_at):
                 return pool
         seed = self.holders.seed_for(place.service or place.pool_owner)
-        pool = Pool(place.pool_owner, place.pool_trace, began, now, now, seed, doubts_outlasted=self._doubts)
+        pool = Pool(place.pool_owner, place.pool_trace, began, now, now, seed, doubts_outlasted=self.doubts)
         self._pools_by_id[pool.id] = pool
         self._ledgers_of_pool[pool], self._held[pool] = set(), _Held(0)
         if pool.trace_id is not None:
@@ -268,18 +203,18 @@ class Store:
         if self._held[grown].memory > self._max_bytes // (2 if isinstance(grown, Pool) else 1):
             # Making room for it would cost every other conversation its ledger, and be in vain.
             self._evict(grown)
-        self._evict_oldest()
+        self.keep_under_cap()
 
-    def _evict_oldest(self) -> None:
+    def keep_under_cap(self) -> None:
         while self.memory + self.holders.memory > self._max_bytes and self._held:
             self._evict(next(iter(self._held)))
 
     def _evict(self, victim: Ledger | Pool) -> None:
         ledgers_before = len(self)
-        self._drop(victim)
+        self.drop(victim)
         totals.evicted += ledgers_before - len(self)
 
-    def _drop(self, victim: Ledger | Pool) -> None:
+    def drop(self, victim: Ledger | Pool) -> None:
         if isinstance(victim, Ledger):
             self._drop_ledger(victim)
             return
@@ -305,7 +240,7 @@ class Store:
         self.memory -= self._held.pop(pool).memory
         del self._ledgers_of_pool[pool]
         del self._pools_by_id[pool.id]
-        self._crashes.forget(pool)
+        self.crashes.forget(pool)
         _discard(self._pools_of_trace, pool.trace_id, pool)
         if others := tuple(other for other in self._pools.pop(pool.owner, ()) if other is not pool):
             self._pools[pool.owner] = others

@@ -132,6 +132,10 @@ class Ledger:
             if first is not None and resending is Resending.ON:
                 numbering.send_again(first)
 
+    def owe_everything(self) -> None:
+        for numbering in self.lists.values():
+            numbering.owed.update(range(numbering.given))
+
     def is_start_of(self, history: Outline) -> bool:
         """Whether the latest call's history has only grown, which is the usual way to continue."""
         return history.keys[: len(self.latest.keys)] == self.latest.keys

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
 from itertools import count
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -20,6 +21,9 @@ from freshspan.engine.history import catch_ups
 from freshspan.engine.lately import Lately
 from freshspan.engine.repeats.extent import Extent
 from freshspan.layout.attributes import new_id
+
+if TYPE_CHECKING:
+    from freshspan.engine.sharing.holders import Holder
 
 # Bytes of memory, rounded up from what benchmarks/state.py measures.
 _POOL_BYTES, _PIECE_BYTES = 1700, 240
@@ -97,6 +101,8 @@ class Pool:
     #: For mending after a crash: its recent requests, and how many it must have had before the next mend.
     requests_lately: Lately = field(default_factory=Lately)
     next_mend: int = 0
+    #: The spans of other sessions from which its own have borrowed.
+    holders: tuple["Holder", ...] = ()
     #: By digest.
     pieces: dict[int, Piece] = field(default_factory=dict)
     # Counters and not sums, so that threads that draft at once never share a number.

@@ -87,7 +87,7 @@ class Batch:
     def delivered(self) -> None:
         """The backend took all of the request. Only now may later spans leave out what it carried."""
         self._close_sent()
-        self._state.store.settle(self._request.carried, self._request.size, self._admitter.resending)
+        self._state.deliveries.settle(self._request.carried, self._request.size, self._admitter.resending)
 
     def try_again(self, *, may_be_crash: bool = True) -> None:
         """The request was not delivered, and its spans are to go into the next ones.
@@ -111,7 +111,7 @@ class Batch:
         if is_refused_message:
             state.problems.warn("a message over max_request_bytes was refused; restore will report a gap")
             # Sending it again would fail again, and hold up every later call.
-            state.store.settle(request.carried, 0, Resending.OFF)
+            state.deliveries.settle(request.carried, 0, Resending.OFF)
 
     def _close_sent(self) -> None:
         closing, self._done = self._sent - self._done, self._sent
@@ -121,7 +121,7 @@ class Batch:
     def _note_failure(self, may_be_crash: bool) -> None:
         totals.failed_requests += 1
         if may_be_crash:
-            self._state.store.note_failure(self._request.size)
+            self._state.deliveries.note_failure(self._request.size)
 
     def _draft_next(self, limit: int) -> Draft:
         """The next span as it would be in the request under way, or a span that must go ahead of it."""
