@@ -163,8 +163,8 @@ def test_full_memory_refuses_no_client_and_turns_catch_ups_on():
         assert cap / 3 < full <= cap / 2
         assert proxy.metric('proxy_spans_given_up_total{cause="memory"}') >= 10
         # This request needs memory that held spans have.
-        send_each(proxy, [recorder.emit({"padding": "." * 2_400_000})])
-        wait_until(lambda: proxy.metric('proxy_memory_bytes{use="held_spans"}') < full, "spans to give way")
+        send_each(proxy, [recorder.emit({"padding": "." * 5_000_000})])
+        assert proxy.metric('proxy_memory_bytes{use="held_spans"}') < cap - 5_000_000
         send_each(proxy, conversation(10))
         assert proxy.output.count("catch-ups are on") == 1
     assert has_catch_ups(jaeger.backend)

@@ -6,8 +6,8 @@ from freshspan.engine import Engine
 from freshspan.engine.store import Clock
 from freshspan.proxy.metrics import Metrics
 from freshspan.proxy.readback import holding, watching
-from freshspan.proxy.readback.asking import Asker, CannotRead, NoAnswer
 from freshspan.proxy.readback.arrivals import Arrivals
+from freshspan.proxy.readback.asking import Asker, CannotRead, NoAnswer
 from freshspan.proxy.readback.holding import HeldRequest, Holding
 from freshspan.proxy.readback.records import Fate, Sighting, SpanRecord
 from freshspan.proxy.readback.standing import Standing

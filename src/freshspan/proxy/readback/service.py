@@ -16,8 +16,8 @@ from freshspan.proxy.connections import new_session
 from freshspan.proxy.memory import MemoryBudget, NoRoom
 from freshspan.proxy.metrics import Metrics
 from freshspan.proxy.readback import holding
-from freshspan.proxy.readback.asking import Asker, BackendApi, CannotRead
 from freshspan.proxy.readback.arrivals import PATIENCE_SECONDS, Arrivals
+from freshspan.proxy.readback.asking import Asker, BackendApi, CannotRead
 from freshspan.proxy.readback.jaeger import JaegerAsker
 from freshspan.proxy.readback.phoenix import PhoenixAsker, project_of
 from freshspan.proxy.readback.records import SpanRecord
