@@ -78,6 +78,10 @@ class Metrics:
             "conversations_restarted", "Conversations that start afresh, since their spans were found deleted"
         )
 
+        # Prometheus sees no increase in a series that first appears with 1, so an alert would miss it.
+        self.incomplete_restores.labels("sources_absent")
+        self.spans_given_up.labels("never_stored")
+
     def counter(self, name: str, description: str, *labels: str) -> Counter:
         """A new counter, `freshspan_proxy_NAME_total`."""
         return Counter(f"freshspan_proxy_{name}", description, labels, registry=self.registry)

@@ -1,6 +1,7 @@
 """Put the proxy's parts together, say where it listens, and drain it on a signal."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -31,6 +32,8 @@ _THREAD_SWITCH_SECONDS = 0.0005
 async def serve(settings: Settings, options: Options, say: Callable[[str], None]) -> None:
     """Run until SIGTERM or SIGINT. Raises `CannotStart`."""
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    # A full collection stops every thread. This spares it all that the imports have made.
+    gc.freeze()
     if any(map(langfuse.is_its_url, (settings.backend_url, settings.otlp_url))):
         options = langfuse.safe_options(options)
     stop = asyncio.Event()
