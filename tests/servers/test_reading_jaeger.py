@@ -2,13 +2,16 @@
 
 import json
 import re
+import time
 from functools import partial
 
 import pytest
 import requests
 
+import freshspan
+from freshspan.sources import read_spans
 from support import shop
-from support.backends import OldJaeger, RealJaeger, browser_page
+from support.backends import OldJaeger, RealJaeger, browser_page, wait_until
 from support.chat import dialogue, llm_attributes
 from support.forms import FORMS, sdk_keeps_structured_values
 from support.proxy import running_proxy
@@ -26,7 +29,7 @@ def twins_in():
     ):
         urls = {RealJaeger: new.url, OldJaeger: old.url}
         yield lambda kind, *arguments, **options: Twins(kind, urls[kind], *arguments, **options)
-        assert not re.search("not restored|as they are stored", new.output + old.output)
+        assert not re.search("not restored", new.output + old.output)
 
 
 def shop_in(stack):
@@ -110,6 +113,70 @@ def test_spans_that_carried_a_large_history_ahead_are_not_shown(twins_in):
         RealJaeger, lambda rig: rig.call(dialogue(12, padding=3000), session="s"), max_request_bytes=50_000
     )
     assert len(twins.assert_same(lambda each: in_order(last_trace(twins, each)))) == 1 < len(twins.rig.spans)
+
+
+def test_the_json_view_stays_indented(twins_in):
+    twins = twins_in(RealJaeger, shop_in(next(iter(shop.STACKS))))
+    trace_id, _ = twins.ids_of(twins.originals[-1], twins.bounded)
+    address = f"{twins.bounded.url}/api/traces/{trace_id}"
+    plain, pretty = requests.get(address), requests.get(address, {"prettyPrint": "true"})
+    assert in_order(pretty.json()) == in_order(plain.json())
+    assert "\n" not in plain.text.strip()
+    lines = [line for line in pretty.text.splitlines() if '"key": ' in line or line.strip() in ("{", "},")]
+    expected = json.dumps(pretty.json(), indent=4).splitlines()
+    assert lines == [line for line in expected if '"key": ' in line or line.strip() in ("{", "},")]
+    assert shop.TURNS[0][0] in json.dumps(pretty.json())
+
+
+@pytest.mark.parametrize(
+    ("kind", "path"),
+    [(RealJaeger, "/api/traces"), (RealJaeger, "/api/v3/traces"), (OldJaeger, "/api/traces")],
+)
+@pytest.mark.parametrize("window", ["delta", "full"])
+def test_a_span_that_was_sent_twice_is_shown_once(twins_in, kind, path, window):
+    def play(rig):
+        with rig.agent(session="s"):
+            for turn in (1, 2):
+                rig.call(dialogue(turn, padding=100))
+
+    def spans_of(backend):
+        reply = last_trace(twins, backend, path, raw="true", raw_traces="true")
+        return in_order(reply) if "data" in reply else v3_in_order(reply)
+
+    twins = twins_in(kind, play, window=window)
+    stock, _ = twins.both(spans_of)
+    twins.bounded.exporter().export(twins.rig.spans)
+    with twins.past_the_proxy():
+        wait_until(lambda: len(spans_of(twins.bounded)) == 6, "the copies")
+    assert len(spans_of(twins.bounded)) == len(stock) == 3
+    assert "freshspan." not in json.dumps(spans_of(twins.bounded))
+
+
+def test_messages_that_share_a_timestamp_keep_their_order(twins_in, tmp_path):
+    def play(rig):
+        for turn in range(1, 5):
+            attributes, events = FORMS["one event per message"].write(dialogue(turn + 1, padding=100))
+            now = time.time_ns()
+            rig.emit(attributes | {"session.id": "s"}, [(name, values, now) for name, values, *_ in events])
+
+    def messages(span):
+        return [(event.name, dict(event.attributes)) for event in span.events]
+
+    twins = twins_in(RealJaeger, play, resend=False)
+    expected = list(map(messages, twins.originals))
+    with twins.past_the_proxy():
+        # Reading through this API sorts the events in Jaeger's own store.
+        download = v3_search(twins.bounded)
+    first = v3_in_order(json.loads(json.dumps(download)))[0]
+    assert first["events"][0]["name"] == "gen_ai.assistant.message"
+
+    (file := tmp_path / "download.json").write_text(json.dumps(download))
+    restored = sorted(freshspan.restore(read_spans(file)), key=lambda span: span.start_time)
+    assert list(map(messages, restored)) == expected
+    assert list(map(messages, twins.bounded.source.fetch())) == expected
+    for reply in (twins.bounded.search().json(), v3_search(twins.bounded)):
+        file.write_text(json.dumps(reply))
+        assert list(map(messages, sorted(read_spans(file), key=lambda span: span.start_time))) == expected
 
 
 @pytest.fixture(scope="module")

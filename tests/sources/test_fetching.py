@@ -14,7 +14,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.trace import set_span_in_context
 
 from freshspan import restore
-from freshspan.sources import Jaeger, Phoenix, SourceError
+from freshspan.layout import event_order
+from freshspan.sources import Jaeger, Phoenix, SourceError, write_spans
 from freshspan.sources.files.formats import read_stream
 from freshspan.sources.sdk_spans import readable
 from support import otlp
@@ -291,3 +292,28 @@ def test_events_that_jaeger_sorted_by_name_get_their_order_back():
 
     assert read(("assistant", 2), ("user", 1), ("user", 3)) == [1, 2, 3]
     assert read(("user", 3), ("assistant", 2)) == [3, 2]
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize("has_order", [True, False])
+def test_events_that_share_a_timestamp_come_back_in_order_or_marked(monkeypatch, is_sorted, has_order):
+    """Before layout 3, nothing recorded their order. Jaeger sorts attributes whenever it sorts events."""
+    if not has_order:
+        monkeypatch.setattr(event_order, "record", lambda layout, events: None)
+    form, rig = FORMS["one event per message"], Rig(window="delta", resend=False)
+    for turn in (2, 3):
+        attributes, events = form.write(dialogue(turn, padding=100))
+        rig.emit(attributes | {"session.id": "s"}, [(name, values, 10**18) for name, values, *_ in events])
+    write_spans(rig.spans, text := io.StringIO())
+    resources = [json.loads(line)["resourceSpans"][0] for line in text.getvalue().splitlines()]
+    for span in (span for each in resources for span in each["scopeSpans"][0]["spans"] if is_sorted):
+        span["events"].sort(key=lambda event: event["name"])
+        span["attributes"].sort(key=lambda pair: pair["key"])
+    download = json.dumps({"result": {"resourceSpans": resources}}).encode()
+
+    restored = restore(map(readable, read_stream(io.BytesIO(download), "download")), partial=True)
+    if has_order or not is_sorted:
+        assert_same(restored, rig.stock.delivered)
+    else:
+        assert all(span.attributes["freshspan.missing"] for span in restored)
+        assert "q1" not in str([dict(event.attributes) for event in restored[-1].events])

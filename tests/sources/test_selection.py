@@ -3,8 +3,11 @@ from datetime import date, datetime, timedelta, timezone
 
 import pytest
 
+from freshspan.sdk.spans import view
 from freshspan.sources.selection import Selection
 from freshspan.spans import Span
+from support.fleet import SHARING, play_sessions
+from support.rig import Rig
 
 MARCH = 1_772_323_200 * 10**9
 HOUR = 3600 * 10**9
@@ -64,3 +67,9 @@ def test_a_session_that_mlflow_wrote_as_json():
         Span("call", 1, n, 0, 1, 2, {"mlflow.trace.session": s}) for n, s in enumerate(['"a"', '"b"'], 1)
     ]
     assert Selection.of(session="b").pick(spans, "here").keys == {(1, 2, 1)}
+
+
+def test_a_selection_needs_the_holders_of_its_conversation():
+    spans = list(map(view, play_sessions(Rig(**SHARING), 5)))
+    picked = Selection.of(span=f"{spans[-1].span_id:016x}").pick(spans, "the spans")
+    assert [at for at, span in enumerate(spans) if picked.needs(span)] == [0, 2, 4, 8, 9]

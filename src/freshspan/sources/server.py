@@ -42,7 +42,7 @@ class Server(ABC):
         """At least those of these spans that the server has, in any project or service."""
 
     def is_own(self, span: Span) -> bool:
-        """False for a span that was fetched from another project, only because others rely on it."""
+        """False for a span that was fetched from another project or service, only as a source."""
         return True
 
     def describe(self, selection: Selection) -> str:

@@ -39,6 +39,7 @@ class Jaeger(Server):
         api = Api("Jaeger", url, all_headers, timeout, advice)
         self._search = JaegerSearch(api, lookback_days)
         self._service = service
+        self._found_traces: set[int] = set()
         self._lookback_days = lookback_days
         self.name = api.name
 
@@ -57,7 +58,16 @@ class Jaeger(Server):
     def spans_with_ids(self, ids: Collection[Ids]) -> Iterator[Span]:
         return self._search.spans_with_ids(ids)
 
+    def is_own(self, span: Span) -> bool:
+        """The traces of a service count whole, with what other services have added to them."""
+        return not self._service or service_of(span) == self._service or span.trace_id in self._found_traces
+
     def search(self, selection: Selection) -> Iterator[Span]:
+        for span in self._matches(selection):
+            self._found_traces.add(span.trace_id)
+            yield span
+
+    def _matches(self, selection: Selection) -> Iterator[Span]:
         if selection.trace_ids:
             for trace_id in sorted(selection.trace_ids):
                 yield from self._search.trace(trace_id)
