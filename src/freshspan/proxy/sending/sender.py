@@ -8,6 +8,7 @@ They go in the first of these ways that is open:
 4. Whole after all, if the request cannot be taken apart: for its format, for memory, or for a fault of ours.
 """
 
+from collections import Counter
 from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
@@ -78,8 +79,10 @@ class Forwarder:
             self._note_unbounded("memory")
         except Exception as error:
             self._note_fault(error)
+        if uplink.answer_to_whole:
+            return uplink.answer_to_whole
         if uplink.has_sent:
-            # To send it whole would store some spans twice. The client's retry skips those.
+            # Even the rest could not be sent. To send the request whole would store some spans twice.
             raise Refusal.for_now("an internal error; only part of the request was delivered")
         return await uplink.pass_on()
 
@@ -116,15 +119,15 @@ class Forwarder:
 
         spans = await self._worker.run(len(data), _unpack, data, reservation)
         may_open = await self._worker.run(len(data), self._may_open, data, spans, uplink.caller, reservation)
-        arguments = spans, uplink.caller, reservation, export, search, is_listening
+        arguments = uplink.caller, reservation, export, search, is_listening
         try:
-            return await self._courier.deliver(*arguments, as_they_came=not may_open)
+            return await self._courier.deliver(spans, *arguments, as_they_came=not may_open)
         except Refusal:
             raise
         except Exception as error:
             self._note_fault(error)
-        # The courier takes this for a retry, and so leaves out the spans that it has delivered.
-        return await self._courier.deliver(*arguments, as_they_came=True)
+        rest = await self._worker.run(len(data), _undelivered, spans, uplink.delivered, reservation)
+        return await self._courier.deliver(rest, *arguments, as_they_came=True)
 
     def _may_open(
         self, data: bytes, spans: list[SealedSpan], caller: OtlpCaller, reservation: Reservation
@@ -163,6 +166,21 @@ def _unpack(data: bytes, reservation: Reservation) -> list[SealedSpan]:
     # For the request to the backend, which is small unless a span is large.
     reservation.add(_largest(spans))
     return spans
+
+
+def _undelivered(
+    spans: list[SealedSpan], requests: list[bytes], reservation: Reservation
+) -> list[SealedSpan]:
+    """The spans that these requests do not hold. They are counted, since a client may repeat an id."""
+    sent = (span for request in requests for span in sealed.unpack(request, reservation))
+    copies = Counter((span.trace_id, span.span_id) for span in sent)
+    rest = []
+    for span in spans:
+        if copies[span.trace_id, span.span_id]:
+            copies[span.trace_id, span.span_id] -= 1
+        else:
+            rest.append(span)
+    return rest
 
 
 def _largest(spans: list[SealedSpan]) -> int:

@@ -35,6 +35,9 @@ class Uplink:
         self.caller = caller
         #: Whether the backend may have stored any of them.
         self.has_sent = False
+        #: For going on after a fault: the requests that it took in full, and its answer if they went whole.
+        self.delivered: list[bytes] = []
+        self.answer_to_whole: Answer | None = None
 
     def note_decompressed(self, data: bytes) -> None:
         if self._received.encoding not in _COMMON_ENCODINGS:
@@ -48,7 +51,13 @@ class Uplink:
 
     async def export(self, request: bytes) -> Answer:
         """Send plain protobuf. It is compressed if the client's request was."""
-        return await self._send(await self._worker.run(len(request), self._prepare, request))
+        body = await self._worker.run(len(request), self._prepare, request)
+        answer = await self._send(body)
+        if answer.status == 200 and not answer.rejected:
+            self.delivered.append(request)
+        if request is self._plain and answer.status != 413:
+            self.answer_to_whole = answer
+        return answer
 
     async def pass_on(self) -> Answer:
         """Send the client's request whole. This does as little as it can, since more may just have failed."""
