@@ -137,7 +137,9 @@ def _ui_answers(url, project, pages, every_query):
         if not (every_query or _SHOWS_CONTENT.search(query.text)):
             continue
         # One query about a project asks for a trace of it.
-        subject = "trace of the project" if query.subject == "Project" and "traceId" in query.required else None
+        subject = (
+            "trace of the project" if query.subject == "Project" and "traceId" in query.required else None
+        )
         for name, (node_id, more) in subjects[subject or query.subject].items():
             given = _VARIABLES | more | {query.id_variable: node_id}
             if query.required <= given.keys():
@@ -158,7 +160,9 @@ def _subjects(url, project, pages):
         "Project": {project: (project_id, {})},
         "Span": {span["spanId"]: (span["id"], {}) for span in spans},
         "Trace": {trace["traceId"]: (trace["id"], {}) for trace in traces},
-        "trace of the project": {each["traceId"]: (project_id, {"traceId": each["traceId"]}) for each in traces},
+        "trace of the project": {
+            each["traceId"]: (project_id, {"traceId": each["traceId"]}) for each in traces
+        },
         "ProjectSession": {each["sessionId"]: (each["id"], {}) for each in sessions},
     }
 
@@ -168,7 +172,8 @@ def _comparable(value, name=""):
         return {k: _comparable(inner, k) for k, inner in value.items() if not _OF_ONE_SERVER.fullmatch(k)}
     if isinstance(value, list):
         items = [_comparable(item) for item in value]
-        return sorted(items, key=_identity) if name == "edges" else items
+        is_connection = name == "edges" and all(isinstance(item, dict) for item in items)
+        return sorted(items, key=_identity) if is_connection else items
     if isinstance(value, str) and name in ("attributes", "metadata"):
         # The order of an object's members varies from span to span in Phoenix.
         with suppress(ValueError):

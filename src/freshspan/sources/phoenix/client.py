@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from openinference.semconv.trace import SpanAttributes
 
 from freshspan.layout.lists.flat import CODEC as FLAT
-from freshspan.restoring import Archive, MissingSpansError, group_of, is_history_span
+from freshspan.restoring import Archive, MissingSpansError, is_history_span
 from freshspan.sources import fields, shapes
 from freshspan.sources.errors import decoding
 from freshspan.sources.phoenix import phoenix_json
@@ -41,19 +41,11 @@ def restore_each(
     stored: Sequence[Mapping[str, Any]], server: Phoenix | None, partial: bool
 ) -> list[Mapping[str, Any] | None]:
     """For each span: itself if it was never bounded, None for a history span, or else a restored copy."""
-    archive = Archive()
-
-    def take(span: Mapping[str, Any]) -> Span:
-        with decoding("a span of Phoenix's client"):
-            decoded = phoenix_json.decode_span(span)
-        archive.add(decoded)
-        return decoded
-
-    spans = list(map(take, stored))
-    if server:
-        for group in {group_of(span) for span in spans if archive.restore(span).missing}:
-            for span in server.span_dicts_of_group(group) if group else ():
-                take(span)
+    with decoding("a span of Phoenix's client"):
+        spans = list(map(phoenix_json.decode_span, stored))
+    archive = Archive(spans)
+    for source in server.sources_of(spans) if server else ():
+        archive.add(source)
 
     results = [None if is_history_span(span) else archive.restore(span) for span in spans]
     if not partial and (incomplete := [result for result in results if result and result.missing]):

@@ -3,10 +3,11 @@
 import re
 
 from freshspan.proxy.reading.exchange import Route
-from freshspan.proxy.reading.phoenix import dataframes, graphql_api, rest_api
+from freshspan.proxy.reading.phoenix import dataframes, graphql_api, rest_api, searches
 
 ROUTES: tuple[Route, ...] = (
     (("GET", "POST"), re.compile(r"/graphql$"), graphql_api.plan),
     (("GET",), rest_api.PATH, rest_api.plan),
-    (("POST",), re.compile(r"/v1/spans$"), dataframes.plan),
+    (("GET",), re.compile(r"/v1/projects/[^/]+/(traces|sessions)$"), searches.plan_rest),
+    (("GET", "POST"), re.compile(r"/v1/spans$"), dataframes.plan),
 )

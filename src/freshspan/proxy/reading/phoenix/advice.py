@@ -10,6 +10,7 @@ from aiohttp import hdrs
 from yarl import URL
 
 from freshspan.proxy.connections import new_session
+from freshspan.proxy.reading.backend import keeps_host
 
 #: The tests run against both. The proxy imitates how Phoenix reshapes spans, which changes between versions.
 OLDEST_VERSION, NEWEST_VERSION = (20, 13), (20, 26)
@@ -38,6 +39,8 @@ async def advise(backend_url: str, proxy_url: str) -> None:
 async def _discover(session: aiohttp.ClientSession, backend: URL, proxy: URL) -> tuple[str, URL] | None:
     """Phoenix's version, and the address that it gives for log-in. None while it does not answer."""
     headers = {hdrs.X_FORWARDED_PROTO: _other_scheme(backend)}
+    if keeps_host(backend):
+        headers[hdrs.HOST] = proxy.raw_authority
     try:
         async with session.get(backend / _DISCOVERY, headers=headers, allow_redirects=False) as reply:
             if reply.status in (502, 503, 504):

@@ -8,17 +8,17 @@ import ast
 import json
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from yarl import URL
 
 from freshspan.layout.attributes import MISSING
 from freshspan.proxy.reading.exchange import Caller, Plan, encode
-from freshspan.proxy.reading.groups import log_failure
-from freshspan.proxy.reading.phoenix import arrays
+from freshspan.proxy.reading.phoenix import arrays, filters
 from freshspan.proxy.reading.phoenix.frames import Frame, Row, join_body, split_body
-from freshspan.proxy.reading.phoenix.projects import IS_BOUNDED, Lookups, Project
+from freshspan.proxy.reading.phoenix.queries import IS_BOUNDED, Project
 from freshspan.proxy.reading.phoenix.selections import MARKER
+from freshspan.proxy.reading.phoenix.stored_spans import StoredSpans
 from freshspan.proxy.reading.phoenix.whole_span import WholeSpan, value_at
 from freshspan.restoring import is_history_span
 from freshspan.sources.errors import SourceError
@@ -45,22 +45,38 @@ _MAY_BE_ABSENT = (
 _KIND_WITH_LIST = {"llm": "LLM", "retrieval": "RETRIEVER"}
 
 
+class _Restoring(NamedTuple):
+    caller: Caller
+    stored: StoredSpans
+    project: Project
+
+
 def plan(caller: Caller, url: URL, body: bytes) -> Plan | None:
     try:
         request = json.loads(body)
-        queries = [{part: value for part, value in query.items() if value} for query in request["queries"]]
+        given = [{part: value for part, value in query.items() if value} for query in request["queries"]]
+        queries = list(map(_widened, given))
     except (AttributeError, KeyError, TypeError, ValueError):
         return None  # Phoenix says what is wrong with it.
+    if caller.accept != "application/json":
+        # Phoenix then answers in Arrow, which is passed on unread.
+        return Plan(body=encode(request | {"queries": queries}), media_types=()) if queries != given else None
     names = url.query.get("project_name"), url.query.get("project-name"), caller.headers.get("project-name")
     project = Project(next(filter(None, [*names, request.get("project_name")]), "default"), False)
     sent = [_with_ids(query) if _has_selected_content(query) else query for query in queries]
     sent += (_for_arrays(query) for query in queries if arrays.keys_of(query))
-    restore = partial(_restore, Lookups(caller), project, queries)
+    restore = partial(_restore, _Restoring(caller, StoredSpans(caller), project), queries)
     return Plan(
         restore,
-        encode(request | {"queries": sent}) if sent != queries else None,
+        encode(request | {"queries": sent}) if sent != given else None,
         media_types=("multipart/mixed",),
     )
+
+
+def _widened(query: Query) -> Query:
+    if condition := query.get("filter", {}).get("condition"):
+        return query | {"filter": query["filter"] | {"condition": filters.widened_for_spans(condition)}}
+    return query
 
 
 def _has_selected_content(query: Query) -> bool:
@@ -91,7 +107,7 @@ def _selecting_arrays(query: Query) -> Query:
     return query | {"select": query.get("select", {}) | added}
 
 
-def _restore(lookups: Lookups, project: Project, queries: Sequence[Query], body: bytes) -> bytes | None:
+def _restore(phoenix: _Restoring, queries: Sequence[Query], body: bytes) -> bytes | None:
     if b"freshspan" not in body:
         return None
     delimiter, frames = split_body(body)
@@ -99,37 +115,51 @@ def _restore(lookups: Lookups, project: Project, queries: Sequence[Query], body:
     for position, query in enumerate(queries):
         if keys := arrays.keys_of(query):
             frame = next(with_arrays)
-            if _restore_selected(lookups, project, _selecting_arrays(query), frame):
+            if _restore_selected(phoenix, _selecting_arrays(query), frame):
                 # Phoenix gives such rows in the order in which their spans arrived, which no column tells.
                 frame.sort_by(f"{MARKER}_end")
                 arrays.apply(query, frame, {part: frame.take(f"{MARKER}_{part}") for part in keys})
                 frames[position] = frame
         elif _has_selected_content(query):
-            _restore_selected(lookups, project, query, frames[position])
+            _restore_selected(phoenix, query, frames[position])
         elif "select" not in query:
-            _restore_all_columns(lookups, project, frames[position])
+            _restore_all_columns(phoenix, frames[position])
     return join_body(delimiter, frames)
 
 
-def _restore_all_columns(lookups: Lookups, project: Project, frame: Frame) -> None:
+def _restore_all_columns(phoenix: _Restoring, frame: Frame) -> None:
     columns = frame.columns
     names = sorted({*(name.removeprefix(COLUMN) for name in columns), *_MAY_BE_ABSENT}, key=len, reverse=True)
-    rows = {row[frame.index[0]]: row for row in frame.rows if row.get(columns.get(f"{COLUMN}freshspan", ""))}
-    for whole in _restored(lookups, project, frame, rows):
-        row, records = rows[whole.span_id], (whole.stored.record, whole.record)
-        for name, cell in changed_cells(*records, names):
+    bookkeeping = columns.get(f"{COLUMN}freshspan", "")
+    rows = {row[frame.index[0]]: row for row in frame.rows if row.get(bookkeeping)}
+    unrestored = dict(rows)
+    for whole in _restored(phoenix, frame, rows):
+        row = unrestored.pop(whole.span_id)
+        for name, cell in changed_cells(whole.stored.record, whole.record, names):
             label, attribute = frame.column(name), name.removeprefix(COLUMN)
-            before, after = (take_under(dict(each["attributes"]), attribute) for each in records)
-            # A new cell lacks the nulls and the dotted names in the metadata of the span or its documents.
-            is_patched = (
-                after and row.get(label) and (attribute == "metadata" or before.keys() == after.keys())
-            )
-            row[label] = patched(row[label], before, after) if is_patched else cell
+            row[label] = _new_cell(whole, attribute, row.get(label), cell)
+        # Our hint may have kept Phoenix from nesting an attribute `metadata.KEY`.
+        for name in whole.stored.nested.keys() - whole.nested.keys():
+            if name.startswith("metadata.") and COLUMN + name in columns:
+                row[frame.column(COLUMN + name)] = None
+    for row in unrestored.values():
+        row[bookkeeping] = {**row[bookkeeping], "missing": 1}
     if rows:
         frame.drop_empty(COLUMN)
 
 
-def _restore_selected(lookups: Lookups, project: Project, query: Query, frame: Frame) -> bool:
+def _new_cell(whole: WholeSpan, attribute: str, shown: Any, nested_anew: Any) -> Any:
+    """A cell that is nested anew lacks the nulls and the dotted names in metadata, a document's too."""
+    if attribute == "metadata":
+        return whole.nested.get("metadata")
+    before = take_under(dict(whole.stored.record["attributes"]), attribute)
+    after = take_under(dict(whole.record["attributes"]), attribute)
+    if after and shown and before.keys() == after.keys():
+        return patched(shown, before, after)
+    return nested_anew
+
+
+def _restore_selected(phoenix: _Restoring, query: Query, frame: Frame) -> bool:
     """Take the added columns out, and restore the others. Returns whether any span was bounded."""
     marked = zip(frame.take(_SPAN_ID), frame.take(_BOOKKEEPING), frame.rows, strict=True)
     rows = {span_id: row for span_id, bookkeeping, row in marked if bookkeeping}
@@ -142,8 +172,11 @@ def _restore_selected(lookups: Lookups, project: Project, query: Query, frame: F
         cells[frame.index[0]] = path
     # Without its attributes, nothing else in a row would say that it is not whole.
     missing = dict.fromkeys(rows, 1)
-    for whole in _restored(lookups, project, frame, rows):
-        rows[whole.span_id].update({label: value_at(whole.nested, path) for label, path in cells.items()})
+    for whole in _restored(phoenix, frame, rows):
+        row = rows[whole.span_id]
+        for label, path in cells.items():
+            before, after = value_at(whole.stored.nested, path), value_at(whole.nested, path)
+            row[label] = _merged(row.get(label), before, after)
         missing[whole.span_id] = whole.outcome.missing
     for span_id, row in rows.items():
         if missing[span_id]:
@@ -151,32 +184,34 @@ def _restore_selected(lookups: Lookups, project: Project, query: Query, frame: F
     return True
 
 
-def _restored(lookups: Lookups, project: Project, frame: Frame, rows: dict[str, Row]) -> Iterator[WholeSpan]:
+def _restored(phoenix: _Restoring, frame: Frame, rows: dict[str, Row]) -> Iterator[WholeSpan]:
     """The spans of these rows. A span that only carried messages ahead leaves `rows` and the frame."""
+    caller, stored, project = phoenix
     dropped = set()
     try:
-        for whole in lookups.restore(project, lookups.find_bounded(project, rows)):
+        for whole in stored.restore(project, stored.find_bounded(project, rows)):
             if is_history_span(whole.stored.span) and whole.outcome.restored:
                 dropped.add(id(rows.pop(whole.span_id)))
             else:
                 yield whole
     except SourceError as error:
-        log_failure(error)
+        caller.report(error)
     frame.rows = [row for row in frame.rows if id(row) not in dropped]
 
 
-def _path(key: str) -> list[Any]:
-    """The path to the attribute that a key selects, such as `input.value` or `attributes['llm']['tools'][0]`.
+def _merged(shown: Any, before: Any, after: Any) -> Any:
+    """`after`, with Phoenix's own cell wherever restoring changed nothing. The lookup lacks vectors."""
+    if before == after:
+        return shown
+    if all(isinstance(each, dict) for each in (shown, before, after)):
+        return {name: _merged(shown.get(name), before.get(name), inner) for name, inner in after.items()}
+    if all(isinstance(each, list) and len(each) == len(after) for each in (after, shown, before)):
+        return list(map(_merged, shown, before, after))
+    return after
 
-    Empty if bounding cannot have changed what it selects.
-    """
-    steps: list[Any] = []
-    node = ast.parse(key, mode="eval").body
-    is_subscript = isinstance(node, ast.Subscript)
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        step = node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice)
-        steps[:0], node = step if isinstance(step, list) else [step], node.value
-    name = getattr(node, "id", "name")
-    steps = steps if is_subscript and name == "attributes" else [name, *steps]
+
+def _path(key: str) -> list[Any]:
+    """The path to the attribute that a key selects. Empty if bounding cannot have changed that."""
+    steps = filters.path_of(ast.parse(key, mode="eval").body)
     is_count = steps[:2] in (["llm", "token_count"], ["llm", "cost"])
-    return [] if is_count or steps[0] in _NEVER_BOUNDED else steps
+    return [] if not steps or is_count or steps[0] in _NEVER_BOUNDED else steps

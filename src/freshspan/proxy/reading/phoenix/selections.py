@@ -23,7 +23,10 @@ from graphql import (
 
 #: Random, so that no alias and no key in users' data is taken for it.
 MARKER = f"freshspan{secrets.token_hex(4)}"
-PROJECT_MARKER, END_MARKER = f"{MARKER}project", f"{MARKER}end"
+PROJECT_MARKER, START_MARKER, TRACES_MARKER = f"{MARKER}project", f"{MARKER}start", f"{MARKER}traces"
+#: What follows the marker's own alias.
+_OF_A_SPAN = f"spanId {PROJECT_MARKER}: project {{ id }} {START_MARKER}: startTime"
+_OF_A_SESSION = f"id {TRACES_MARKER}: numTraces"
 
 #: The fields of a session that show a span's content, and the span's own field for that.
 SESSION_FIELDS = {"firstInput": "input", "lastOutput": "output"}
@@ -61,11 +64,15 @@ def mark(query: str) -> MarkedQuery:
     for selections, kind, holder in _selection_sets(document):
         if found := _content_fields(selections, kind, holder, fragments):
             fields[marker := f"{MARKER}{len(fields)}"] = found
-            is_session = found[0].name in SESSION_FIELDS
-            more = f"id {END_MARKER}: endTime" if is_session else f"spanId {PROJECT_MARKER}: project {{ id }}"
+            more = _OF_A_SESSION if found[0].name in SESSION_FIELDS else _OF_A_SPAN
             after_brace = start_of(selections) + 1
             edits.append((after_brace, after_brace, f" {marker}: {more} "))
     return MarkedQuery(document, spliced(query, edits), fields)
+
+
+def fields_in(document: DocumentNode) -> Iterator[FieldNode]:
+    for selections, _, _ in _selection_sets(document):
+        yield from (each for each in selections.selections if isinstance(each, FieldNode))
 
 
 def start_of(node: Node | None) -> int:

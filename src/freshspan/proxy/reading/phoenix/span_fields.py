@@ -7,12 +7,14 @@ from typing import Any
 
 from freshspan.proxy.reading.phoenix.examples import changed_parts
 from freshspan.proxy.reading.phoenix.selections import Field
-from freshspan.proxy.reading.phoenix.whole_span import METADATA_MISSING, WholeSpan, value_at
+from freshspan.proxy.reading.phoenix.whole_span import METADATA_MISSING, WholeSpan
+from freshspan.proxy.reading.stamps import stamped
 
 #: In place of a value: the reply already has the right one.
 UNCHANGED = object()
 
 _TRUNCATED_CHARACTERS = 100
+_UNCHECKED = "[freshspan: lookup failed, text may be missing] "
 #: Every hole is a note in brackets, or lies inside JSON or a `repr`. So plain text costs no fetch.
 _MAY_HAVE_HOLES = re.compile(r"""[\[{(]|^["']""")
 
@@ -49,7 +51,7 @@ def restored_value(whole: WholeSpan, holder: Mapping[str, Any], field: Field) ->
         if whole.record["events"] == whole.stored.record["events"]:
             return UNCHANGED
         return [_selected(field, _event(event)) for event in whole.record["events"]]
-    return _selected(field, _input_or_output(whole.brief, field.name))
+    return _selected(field, _input_or_output(whole, field.name))
 
 
 def write(holder: dict[str, Any], field: Field, value: Any) -> None:
@@ -67,10 +69,20 @@ def write(holder: dict[str, Any], field: Field, value: Any) -> None:
         holder[field.key] = value
 
 
-def mark_as_unchecked(holder: dict[str, Any], field: Field) -> None:
-    """When it is not known whether a span is bounded. Its example has nothing else that would tell."""
+def mark_as_unchecked(holder: dict[str, Any], field: Field, reason: str) -> None:
+    """For a field that may have holes, of a span that could not be looked up."""
+    shown = holder[field.key]
     if field.name == "asExampleRevision":
-        write(holder, field, _selected(field, _marked_metadata(holder[field.key], field, "unknown")))
+        write(holder, field, _selected(field, _marked_metadata(shown, field, "unknown")))
+    elif field.name == "attributes":
+        holder[field.key] = stamped(shown.encode(), reason).decode()
+    elif field.name == "metadata" and shown.startswith("{"):
+        holder[field.key] = json.dumps({**json.loads(shown), METADATA_MISSING: "unknown"})
+    elif field.name in ("input", "output"):
+        for key, name in field.members:
+            if key in shown and name in ("value", "truncatedValue") and not shown[key].startswith(_UNCHECKED):
+                shown[key] = _UNCHECKED + shown[key]
+        write(holder, field, _selected(field, {"mimeType": "text"}))
 
 
 def _selected(field: Field, members: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,14 +90,9 @@ def _selected(field: Field, members: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _input_or_output(whole: WholeSpan, name: str) -> dict[str, Any]:
-    attributes = whole.record["attributes"]
-    if not isinstance(value := attributes.get(f"{name}.value"), str):
-        value = value_at(whole.nested, f"{name}.value")
-    text = "" if value is None else str(value)
-    is_long, is_json = (
-        len(text) > _TRUNCATED_CHARACTERS,
-        attributes.get(f"{name}.mime_type") == "application/json",
-    )
+    text = whole.text_of(name)
+    is_long = len(text) > _TRUNCATED_CHARACTERS
+    is_json = whole.brief.record["attributes"].get(f"{name}.mime_type") == "application/json"
     return {
         "value": text,
         "truncatedValue": f"{text[: _TRUNCATED_CHARACTERS - 3]}..." if is_long else text,

@@ -56,6 +56,13 @@ class WholeSpan:
     def nested(self) -> Mapping[str, Any]:
         return renested(self.stored.nested, self.stored.record["attributes"], self.record["attributes"])
 
+    def text_of(self, side: str) -> str:
+        """Its "input" or its "output", as Phoenix shows and searches it."""
+        value = self.brief.record["attributes"].get(f"{side}.value")
+        if not isinstance(value, str):
+            value = value_at(self.brief.nested, f"{side}.value")
+        return "" if value is None else str(value)
+
     @cached_property
     def brief(self) -> "WholeSpan":
         """The span with only what a table shows. Reshaping its messages would take most of the time."""
