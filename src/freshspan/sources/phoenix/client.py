@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timezone
 from typing import Any, TypeVar, cast
 
 from openinference.semconv.trace import SpanAttributes
 
 from freshspan.layout.lists.flat import CODEC as FLAT
 from freshspan.restoring import Archive, MissingSpansError, is_history_span
-from freshspan.sources import fields, shapes
+from freshspan.sources import shapes
 from freshspan.sources.errors import decoding
 from freshspan.sources.phoenix import phoenix_json
 from freshspan.sources.phoenix.gen_ai import rederived
@@ -84,6 +84,7 @@ def _contents(events: Iterable[Mapping[str, Any]]) -> list[tuple[str, Any]]:
 
 
 def _event_dict(event: Event) -> dict[str, Any]:
-    moment = fields.EPOCH + timedelta(microseconds=round(event.timestamp, -3) // 1000)
+    # By way of a float, as in Phoenix, so that the microseconds round alike.
+    moment = datetime.fromtimestamp(event.timestamp / 10**9, timezone.utc)
     attributes = json.loads(json.dumps(dict(event.attributes or {})))
     return {"name": event.name, "timestamp": moment.isoformat(), "attributes": attributes}

@@ -56,6 +56,14 @@ def rederived(stored: Attributes, restored: Attributes) -> dict[str, Any]:
     return attributes
 
 
+def derived_objects(attributes: Attributes) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    """The JSON that Phoenix may have parsed from these flat attributes, each with its path once nested."""
+    if _ARGUMENTS in attributes:
+        yield ("tool", "parameters"), _parsed(attributes[_ARGUMENTS])
+    for index, each in enumerate(_documents(attributes.get(_DOCUMENTS)) or ()):
+        yield ("retrieval", "documents", index, "document", "metadata"), each["document"]["metadata"]
+
+
 def _under(name: str, attributes: Attributes) -> dict[str, Any]:
     dotted = f"{name}."
     return {key: value for key, value in attributes.items() if key == name or key.startswith(dotted)}

@@ -3,7 +3,7 @@
 Nesting the flat form anew would lose what flat keys cannot show: nulls, empty objects, and names with dots.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from openinference.semconv.trace import SpanAttributes
@@ -12,6 +12,7 @@ from freshspan.conventions.flattening import first_name, nest
 from freshspan.layout import hint
 from freshspan.layout.attributes import METADATA_HINT
 from freshspan.sources import shapes
+from freshspan.sources.phoenix.gen_ai import derived_objects
 
 _METADATA = SpanAttributes.METADATA
 
@@ -23,7 +24,22 @@ def renested(
     if hint.FLAT_KEY in before and hint.FLAT_KEY not in after:
         nested = _without_hint(nested, shapes.sent_layout(before).hint)
         before = {key: value for key, value in before.items() if key != hint.FLAT_KEY}
-    return dict(patched(nested, before, after))
+    result = patched(nested, before, after)
+    for path, parsed in derived_objects(after):
+        result = _with_exact(result, path, parsed)
+    return dict(result)
+
+
+def _with_exact(nested: Any, path: Sequence[str | int], exact: Any) -> Any:
+    """A copy that has `exact` at the path, if what is there differs from it only as flat keys cannot show."""
+    if not path:
+        return exact if dict(shapes.flatten("", nested)) == dict(shapes.flatten("", exact)) else nested
+    step, rest = path[0], path[1:]
+    if isinstance(nested, Mapping) and step in nested:
+        return {**nested, step: _with_exact(nested[step], rest, exact)}
+    if isinstance(nested, list) and isinstance(step, int) and step < len(nested):
+        return [*nested[:step], _with_exact(nested[step], rest, exact), *nested[step + 1 :]]
+    return nested
 
 
 def _without_hint(nested: Mapping[str, Any], how: int) -> dict[str, Any]:

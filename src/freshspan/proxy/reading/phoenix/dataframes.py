@@ -150,8 +150,8 @@ def _restore_all_columns(phoenix: _Restoring, frame: Frame) -> None:
 
 def _new_cell(whole: WholeSpan, attribute: str, shown: Any, nested_anew: Any) -> Any:
     """A cell that is nested anew lacks the nulls and the dotted names in metadata, a document's too."""
-    if attribute == "metadata":
-        return whole.nested.get("metadata")
+    if attribute in ("metadata", "tool.parameters"):
+        return value_at(whole.nested, attribute)
     before = take_under(dict(whole.stored.record["attributes"]), attribute)
     after = take_under(dict(whole.record["attributes"]), attribute)
     if after and shown and before.keys() == after.keys():
