@@ -1,6 +1,7 @@
 """What the real Phoenix cannot be made to do: fail halfway, or have another schema."""
 
 import json
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -17,22 +18,32 @@ SCHEMA = """
 scalar JSON
 input TimeRange { start: String, end: String }
 input AddSpansToDatasetInput { datasetId: ID!, spanIds: [ID!]! }
-type Query { node(id: ID!): Node, getProjectByName(name: String!): Project }
+input SpanSort { col: String }
+type Query {
+  node(id: ID!): Node, getProjectByName(name: String!): Project, projects(first: Int, after: String): Projects
+}
+type Projects { pageInfo: PageInfo, edges: [ProjectEdge] }
+type ProjectEdge { node: Project }
 type Mutation { addSpansToDataset(input: AddSpansToDatasetInput!): Payload }
 type Payload { count: Int }
 union Node = Span | Project
 type Project {
-  id: ID, spans(first: Int, filterCondition: String, timeRange: TimeRange, after: String): Spans
+  id: ID
+  spans(
+    first: Int, filterCondition: String, traceFilterCondition: String, timeRange: TimeRange, sort: SpanSort
+    after: String
+  ): Spans
 }
 type Spans { pageInfo: PageInfo, edges: [Edge] }
 type PageInfo { hasNextPage: Boolean, endCursor: String }
-type Edge { node: Span }
+type Edge { cursor: String, node: Span }
+type Value { value: String, mimeType: String }
 type Context { traceId: ID, spanId: ID }
 type Event { name: String, timestamp: String, attributes: JSON }
 type Example { input: JSON, metadata: JSON }
 type Span {
   spanId: ID, project: Project, name: String, context: Context, startTime: String, endTime: String
-  attributes: String, events: [Event], asExampleRevision: Example
+  attributes: String, events: [Event], asExampleRevision: Example, input: Value, metadata: String
 }
 """
 EARLIER = "q1..."
@@ -60,10 +71,13 @@ class Phoenix:
             "attributes": json.dumps(nest(dict(span.attributes))),
             "endTime": "2030-01-01T00:00:01+00:00",
             "events": [],
+            "spanAnnotations": [],
+            "input": {"value": span.attributes["input.value"], "mimeType": "json"},
+            "metadata": span.attributes.get("metadata"),
             "asExampleRevision": {"input": {"messages": "as stored"}, "metadata": {"span_kind": "LLM"}},
         }
 
-    def _search(self, info, first, filterCondition, timeRange=None, after=None):
+    def _search(self, info, first, filterCondition, timeRange=None, after=None, **others):
         assert not self.fails(filterCondition)
         if filterCondition.startswith("span_id"):
             found = [span for span in self.spans if span["spanId"] in filterCondition]
@@ -83,6 +97,7 @@ class Phoenix:
         root = {
             "node": lambda info, id: self.project if id == "project" else self.spans[-1],
             "getProjectByName": self.project,
+            "projects": {"pageInfo": {"hasNextPage": False}, "edges": [{"node": self.project}]},
             "addSpansToDataset": self._add,
         }
         body = await request.json()
@@ -143,35 +158,100 @@ def test_sources_are_found_on_every_page_and_at_any_age(is_old):
     ],
     ids=["the lookup fails", "fetching sources fails", "another schema"],
 )
-def test_if_restoring_fails_the_reply_goes_out_as_it_came(phoenix):
+def test_a_span_that_could_not_be_restored_says_so(phoenix, caplog):
     with asking(phoenix()) as ask:
-        reply = ask(of_the_span("attributes"))
-        assert reply == ask(of_the_span("attributes"), direct=True)
-    assert "freshspan" in reply["data"]["node"]["attributes"]
+        attributes = json.loads(ask(of_the_span("attributes"))["data"]["node"]["attributes"])
+    assert attributes["freshspan"]["missing"] > 0
+    assert "spans were not restored" in caplog.text
 
 
-@pytest.mark.parametrize(("fails", "missing"), [(at_the_lookup, "unknown"), (at_the_sources, 6)])
-def test_an_example_that_could_not_be_restored_says_so(fails, missing):
+@pytest.mark.parametrize("fails", [at_the_lookup, at_the_sources])
+def test_the_cells_of_a_table_say_so_too(fails):
     with asking(Phoenix(fails=fails)) as ask:
-        example = ask(of_the_span("asExampleRevision { input metadata }"))["data"]["node"][
-            "asExampleRevision"
-        ]
-    assert example["metadata"] == {"span_kind": "LLM", "freshspan_missing": missing}
+        span = ask(of_the_span("input { value } metadata"))["data"]["node"]
+    assert re.search(r"\[freshspan: [^]]*missing\]", span["input"]["value"])
+    assert json.loads(span["metadata"])["freshspan_missing"]
+
+
+@pytest.mark.parametrize("fails", [at_the_lookup, at_the_sources])
+def test_an_example_that_could_not_be_restored_is_marked_and_comes_with_an_error(fails):
+    """Without the error, the span page would save it to a dataset."""
+    with asking(Phoenix(fails=fails)) as ask:
+        reply = ask(of_the_span("asExampleRevision { input metadata }"))
+    assert reply["data"]["node"]["asExampleRevision"]["metadata"]["freshspan_missing"]
+    assert "could not restore the span for a dataset" in reply["errors"][0]["message"]
+
+
+def test_no_example_is_given_if_phoenix_refuses_the_query_for_restoring_it(caplog):
+    with asking(Phoenix(SCHEMA.replace("project: Project, name", "name"))) as ask:
+        reply = ask(of_the_span("asExampleRevision { input }"))
+    assert reply["data"] is None
+    assert "as the proxy had rewritten it" in caplog.text
+
+
+def test_a_search_that_could_not_look_into_the_spans_is_an_error():
+    query = """{ getProjectByName(name: "p") {
+      spans(traceFilterCondition: "'q1' in input") { edges { cursor } }
+    } }"""
+    with asking(Phoenix(fails=lambda condition: True)) as ask:
+        assert "could not search" in ask(query)["errors"][0]["message"]
+        listed = requests.get(f"{ask.url}/v1/projects/p/sessions", {"filter": "'q1' in any_input"})
+    assert (listed.status_code, "could not search" in listed.text) == (502, True)
+
+
+def test_a_widened_filter_that_phoenix_refuses_is_logged_and_sent_as_it_came(caplog):
+    query = """{ getProjectByName(name: "p") {
+      spans(filterCondition: "'q1' in input.value") { edges { node { name } } }
+    } }"""
+    with asking(Phoenix(fails=lambda condition: "freshspan" in condition)) as ask:
+        assert ask(query) == ask(query, direct=True)
+    assert "as the proxy had rewritten it" in caplog.text
 
 
 @pytest.mark.parametrize("fails", [at_the_lookup, at_the_sources])
 def test_a_selected_column_that_could_not_be_restored_says_so(fails):
     with asking(Phoenix(fails=fails)) as ask:
         body = {"queries": [{"select": {"prompt": {"key": "input.value"}}}]}
-        table = json.loads(requests.post(f"{ask.url}/v1/spans", json=body).text.splitlines()[3])
+        table = json.loads(
+            requests.post(
+                f"{ask.url}/v1/spans", json=body, headers={"Accept": "application/json"}
+            ).text.splitlines()[3]
+        )
     cells = {label.partition("_")[2]: cell for label, cell in table["data"][0].items()}
     assert list(cells) == ["id", "prompt", "freshspan.missing"]
     assert cells["freshspan.missing"] > 0
 
 
-def test_spans_that_cannot_be_checked_are_not_added_to_a_dataset():
-    phoenix = Phoenix(fails=at_the_lookup)
+ADDITION = 'addSpansToDataset(input: {datasetId: "d", spanIds: ["span"]}) { count }'
+#: With these, the proxy can make the examples. It is `addExamplesToDataset` that this Phoenix lacks.
+WITH_ANNOTATIONS = (
+    SCHEMA.replace("metadata: String", "metadata: String, spanAnnotations: [Annotation]").replace(
+        "{ input: JSON,", "{ input: JSON, output: JSON,"
+    )
+    + """
+type User { id: ID, username: String, email: String }
+type Annotation {
+  name: String, label: String, score: Float, explanation: String, metadata: JSON, annotatorKind: String
+  user: User
+}"""
+)
+
+
+@pytest.mark.parametrize(
+    ("phoenix", "mutation", "cause"),
+    [
+        (lambda: Phoenix(), f"mutation {{ {ADDITION} }}", "answered a query with errors"),
+        (lambda: Phoenix(WITH_ANNOTATIONS, at_the_sources), f"mutation {{ {ADDITION} }}", "with errors"),
+        (lambda: Phoenix(WITH_ANNOTATIONS), f"mutation {{ {ADDITION} }}", "Phoenix refused"),
+        (lambda: Phoenix(), f"mutation {{ ... on Mutation {{ {ADDITION} }} }}", "fragment"),
+        (lambda: Phoenix(), f"mutation {{ {ADDITION} {' ' * 60_000} }}", "too long"),
+    ],
+    ids=["a lookup fails", "fetching sources fails", "another schema", "in a fragment", "a long query"],
+)
+def test_spans_that_cannot_be_restored_are_not_added_to_a_dataset(phoenix, mutation, cause):
+    phoenix = phoenix()
     with asking(phoenix) as ask:
-        reply = ask('mutation { addSpansToDataset(input: {datasetId: "d", spanIds: ["span"]}) { count } }')
-    assert "Nothing was added" in reply["errors"][0]["message"]
+        (error,) = ask(mutation)["errors"]
+    assert error["message"].startswith("Nothing was added")
+    assert cause in error["message"]
     assert phoenix.additions == 0

@@ -27,7 +27,7 @@ from freshspan.proxy.reading.phoenix.whole_span import StoredSpan
 from freshspan.sources.errors import SourceError
 
 #: Of a text that is everywhere, only the newest spans are looked at, and of those the newest conversations.
-MAX_SPANS, MAX_CONVERSATIONS = 2000, 100
+MAX_SPANS, MAX_CONVERSATIONS = 1000, 100
 #: A text enters the next roots' history. Side calls, such as for a title, may come between.
 _LATER_TRACES = 2
 

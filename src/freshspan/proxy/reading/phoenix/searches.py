@@ -110,7 +110,7 @@ def _projects_named(operation: OperationDefinitionNode, variables: Json) -> Iter
                 yield Project(arguments["id"], True)
 
 
-def _period(*times: object) -> Period:
+def _period(*times: Any) -> Period:
     """From a start and an end, as a request gives them. One that cannot be read sets no limit."""
     moments = []
     for time in times:

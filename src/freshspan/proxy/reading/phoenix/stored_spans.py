@@ -11,7 +11,7 @@ from typing import Any
 
 from freshspan.layout.attributes import LEDGER
 from freshspan.proxy.reading.exchange import Caller, decode
-from freshspan.proxy.reading.gathering import ByGroup, size_of
+from freshspan.proxy.reading.gathering import ByGroup, Fetch, size_of
 from freshspan.proxy.reading.groups import ReplyRestorer
 from freshspan.proxy.reading.phoenix.queries import (
     ANY_TIME,
@@ -68,7 +68,7 @@ class StoredSpans:
     def restore(self, project: Project, spans: Iterable[StoredSpan]) -> Iterator[WholeSpan]:
         """In any order."""
         by_id = {each.span.span_id: each for each in spans}
-        fetches = [
+        fetches: list[Fetch] = [
             partial(self._fetch_likely, project),
             self._fetch_from_every_project,
             partial(self._fetch_at_any_time, project),
