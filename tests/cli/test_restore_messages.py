@@ -116,7 +116,8 @@ def test_incomplete_lines_are_flagged_and_gain_no_message(lines):
         rig.call(dialogue(turn))
     whole, cut = lines(rig.spans[::2], "--reply-apart", exit_code=1)
     assert "incomplete" not in whole and "on no span given" in cut["incomplete"]
-    assert cut["messages"] == dialogue(1) + dialogue(3)[-2:]
+    assert cut["messages"] == [*dialogue(1), assistant("[freshspan: 2 messages missing]\na2"), user("q3")]
+    assert cut["metadata"]["missing"] == 2
 
 
 def test_a_history_that_the_provider_holds_is_incomplete_without_its_start(lines):

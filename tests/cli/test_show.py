@@ -179,13 +179,13 @@ def test_spans_with_no_prompt_get_a_plain_message(show):
     assert show(hidden, rig.spans, "--diff", "--json").exit_code == 2
 
 
-def test_a_gap_whose_place_is_unknown_gets_no_numbers(show):
+def test_a_span_that_was_restored_in_part_shows_its_gap_once(show):
     spans = conversation(5).spans
     partial = restore([*spans[:2], *spans[3:]], partial=True)
     shown = show(spans[-1], partial)
     assert shown.exit_code == 1
-    assert shown.stdout.startswith("10 messages, 8 on this span, INCOMPLETE (2 missing)\n")
-    assert "the place of the gap is not recorded" in shown.stdout
+    assert shown.stdout.startswith("8 messages, 8 on this span, INCOMPLETE (2 missing)\n")
+    assert shown.stdout.count("[freshspan: 2 messages missing]") == 1
     assert headings(shown.stdout)[:3] == ["[1] system", "[2] user", "[3] assistant"]
     assert "MISSING" not in shown.stdout
 
@@ -203,4 +203,4 @@ def test_a_text_that_lacks_pieces_is_incomplete_and_gains_no_gap(show):
     assert json.loads(show(rig.spans[1], rig.spans, "--json").stdout) == request
     shown = show(rig.spans[1], rig.spans[1:])
     assert shown.exit_code == 1
-    assert shown.stdout.startswith("1 message, 1 on this span, INCOMPLETE\n")
+    assert shown.stdout.startswith("1 message, 1 on this span, INCOMPLETE (2 missing)\n")

@@ -48,7 +48,8 @@ def show(span_id: str, diff: bool, as_json: bool, inputs: Inputs) -> None:
         matches = []
         for each in inputs:
             catalog.add(each)
-            matches += [each] if inputs.is_selected(each) else []
+            if inputs.is_selected(each):
+                matches.append(each)
         span = _the_span(matches)
         call = catalog.read(span)
         if call.is_hidden and not call.prompt.instructions:
@@ -93,25 +94,38 @@ def _why_no_prompt(call: Call) -> str:
 
 def _print_in_conversation(call: Call, catalog: Catalog, diff: bool) -> Call:
     """Returns the call as it was printed."""
-    whole, threads, numbers = catalog.whole(call), Threads(), dict[SpanKey | None, int]({None: 0})
-    for each in chain(catalog.before(call), [whole]):
-        if each is whole or not each.is_hidden:
-            previous = threads.add(each).previous
-            # Only its ledger knows of the calls that an incomplete one lacks.
-            least = (each.restored.missing and each.restored.call) or 0
-            numbers[key_of(each.span)] = max(numbers[previous] + 1, least)
+    whole = catalog.whole(call)
+    previous, numbers = _place_of(whole, catalog)
     # A span that no ledger counted gives no sign of whether the earlier calls are all there.
     number = numbers[key_of(call.span)] if call.restored.call else None
-    if diff and previous:
-        _print(
-            chain(
-                header(call, number), changes(catalog.read_key(previous), call, number and numbers[previous])
-            )
-        )
-        return call
-    note = [Line("no earlier call of this conversation was found, so all of it is new", "quiet")] * diff
-    _print(chain(header(whole, number), note, whole_prompt(whole)))
-    return whole
+    if not diff or not previous:
+        _print(header(whole, number))
+        if diff:
+            _print([Line("no earlier call of this conversation was found, so all of it is new", "quiet")])
+        _print(whole_prompt(whole))
+        return whole
+    before = catalog.read_key(previous)
+    # A request that adds to a history which the provider holds is itself the change.
+    if not call.prompt.adds_to_held:
+        before, call = catalog.whole(before), whole
+    _print(header(call, number))
+    _print(changes(before, call, numbers[previous] if number else None))
+    return call
+
+
+def _place_of(call: Call, catalog: Catalog) -> tuple[SpanKey | None, dict[SpanKey, int]]:
+    """The call before this one in its conversation, and the number of each call in its own."""
+    threads = Threads()
+    numbers: dict[SpanKey, int] = {}
+    earlier = (each for each in catalog.before(call) if not each.is_hidden)
+    for each in chain(earlier, [call]):
+        previous = threads.add(each).previous
+        number = numbers[previous] + 1 if previous else 1
+        if each.restored.missing:
+            # Only its ledger knows of the calls that an incomplete one lacks.
+            number = max(number, each.restored.call or 0)
+        numbers[key_of(each.span)] = number
+    return previous, numbers
 
 
 def _print(lines: Iterable[Line]) -> None:

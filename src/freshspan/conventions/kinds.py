@@ -132,46 +132,45 @@ class Facts(Struct, frozen=True, gc=False):
 _NO_FACTS = Facts()
 
 
-def is_genai(attributes: Mapping[str, Any]) -> bool:
-    return any(key.startswith(NAMESPACES) for key in attributes)
-
-
 def kind_of(attributes: Mapping[str, Any]) -> Kind:
     return named_kind(attributes) or Kind.OTHER
 
 
 def named_kind(attributes: Mapping[str, Any]) -> Kind | None:
     """What the tables say that a span is. None if they do not know."""
-    named = [
-        kinds.get(value) for key, kinds in KINDS.items() if isinstance(value := attributes.get(key), str)
-    ]
-    if MONOCLE_SIGN in attributes:
-        named.append(MONOCLE_KINDS.get(str(attributes.get(MONOCLE_KIND))))
-    for kind in named:
+    said = _kinds_said(attributes)
+    for kind in said:
         if kind and kind is not Kind.OTHER:
             return kind
-    if Kind.OTHER in named:
+    if Kind.OTHER in said:
         return Kind.OTHER
     keys = attributes.keys()
     if not keys.isdisjoint(MESSAGE_SIGNS):
         return Kind.CALL
-    if named:
+    if said:
         return None
     if not keys.isdisjoint(MODEL_SIGNS):
         return Kind.CALL
     return Kind.TOOL if TOOL_SIGN in keys else None
 
 
+def _kinds_said(attributes: Mapping[str, Any]) -> list[Kind | None]:
+    """What each attribute that names a kind says, the most trusted first. None for an unknown value."""
+    said = [kinds.get(value) for key, kinds in KINDS.items() if isinstance(value := attributes.get(key), str)]
+    if MONOCLE_SIGN in attributes:
+        said.append(MONOCLE_KINDS.get(str(attributes.get(MONOCLE_KIND))))
+    return said
+
+
 def facts_of(name: str, attributes: Mapping[str, Any]) -> Facts:
     if attributes.keys().isdisjoint(_TELLING_KEYS):
         return _NO_FACTS
-    kind, agent, user = kind_of(attributes), None, None
+    kind, agent = kind_of(attributes), None
     if kind is Kind.AGENT:
-        agent = str(next(filter(None, map(attributes.get, AGENT_NAME_KEYS)), name))
-    for key in USER_KEYS:
-        if (user := attributes.get(key)) is not None:
-            break
+        agent = str(next((attributes[key] for key in AGENT_NAME_KEYS if attributes.get(key)), name))
+    user = next((attributes[key] for key in USER_KEYS if attributes.get(key) is not None), None)
     for key in SESSION_KEYS:
-        if (session := attributes.get(key)) is not None and session != "":
+        session = attributes.get(key)
+        if session is not None and session != "":
             return Facts(kind, agent, key, session, user)
     return Facts(kind, agent, user=user)

@@ -3,8 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import compress, count
-from operator import ne
 
 from msgspec import Struct
 from xxhash import xxh3_64, xxh3_64_intdigest
@@ -21,6 +19,7 @@ _choose_secret()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_choose_secret)
 
+#: An odd number, so that adding it again and again reaches every key.
 _COPY_STEP = 0x9E3779B97F4A7C15
 
 
@@ -46,6 +45,12 @@ class Outline(Struct):
     @property
     def end(self) -> int:
         return self.ends[-1] if self.ends else 0
+
+    def settled_part(self) -> "Outline":
+        n = self.settled
+        return Outline(
+            self.keys[:n], self.roles[:n], self.sizes[:n], self.ends[:n], self.gaps[:n], self.indices[:n]
+        )
 
 
 class PrefixHasher(ABC):
@@ -84,21 +89,10 @@ class OutlineBuilder:
         self._earlier, self._hasher = earlier, hasher
         self._digests: list[int] = []
         self._roles: list[str] = []
-        for known in earlier:
-            if hasher and (n := known.settled):
-                if hasher.digest_to(known.ends[n - 1]) == known.prefix_digest:
-                    self._earlier = (known,)
-                    self.outline = Outline(
-                        known.keys[:n],
-                        known.roles[:n],
-                        known.sizes[:n],
-                        known.ends[:n],
-                        known.gaps[:n],
-                        known.indices[:n],
-                    )
-                    return
-                hasher.reset()
         self.outline = Outline()
+        if hasher and (known := _with_same_start(earlier, hasher)):
+            self._earlier = (known,)
+            self.outline = known.settled_part()
 
     def add(self, content: bytes, role: str, framing: int = 0) -> None:
         self._digests.append(xxh3_64_intdigest(content, _secret))
@@ -116,15 +110,25 @@ class OutlineBuilder:
             for known in self._earlier:
                 settled = max(settled, _settled(keys, known.keys))
             if settled:
-                outline.settled, outline.prefix_digest = (
-                    settled,
-                    self._hasher.digest_to(outline.ends[settled - 1]),
-                )
+                outline.settled = settled
+                outline.prefix_digest = self._hasher.digest_to(outline.ends[settled - 1])
         return outline
 
 
+def _with_same_start(earlier: Sequence[Outline], hasher: PrefixHasher) -> Outline | None:
+    """The first of these outlines whose settled items the hasher's list begins with."""
+    for known in earlier:
+        if known.settled:
+            if hasher.digest_to(known.ends[known.settled - 1]) == known.prefix_digest:
+                return known
+            hasher.reset()
+    return None
+
+
 def _append_keys(keys: list[int], digests: list[int]) -> None:
-    if len(new := set(digests)) == len(digests) and new.isdisjoint(keys):
+    """An item's key is its digest. Each further copy of it gets the next free key, a fixed step on."""
+    distinct = set(digests)
+    if len(distinct) == len(digests) and distinct.isdisjoint(keys):
         keys += digests
         return
     taken = set(keys)
@@ -142,4 +146,5 @@ def _settled(keys: list[int], before: list[int]) -> int:
     """After an edit, trust only the items before it, since the next call probably edits there again."""
     if keys[: len(before)] == before:
         return len(keys)
-    return next(compress(count(), map(ne, keys, before)), len(keys))
+    edits = (at for at, (key, earlier) in enumerate(zip(keys, before, strict=False)) if key != earlier)
+    return next(edits, len(keys))

@@ -75,16 +75,9 @@ class _Pairing:
 
     def add(self, message: object, previous: object) -> None:
         if field(message, "role") == "tool":
-            call_id = field(message, "tool_call_id")
-            if exchange := self._answer(call_id):
-                exchange.tool_messages.append(message)
-            elif call_id is None:
-                raise unsupported("A `tool` message with no `tool_call_id`")
+            self._add_tool_message(message)
         elif (call_id := answered_call_id(message)) is not None:
-            if exchange := self._answer(call_id):
-                exchange.tool_messages.append(message)
-            elif self._is_opening or (self._has_reference and call_id not in self._open):
-                self._append(message, previous)
+            self._add_output_item(message, call_id, previous)
         elif results_of(message):
             if leftover := self._hand_out_results(message):
                 self._append(_with_blocks(message, leftover), previous)
@@ -100,6 +93,19 @@ class _Pairing:
                 if message is not None:
                     yield message
             edited_until = max(edited_until, self._edits.get(exchange.position, -1))
+
+    def _add_tool_message(self, message: object) -> None:
+        call_id = field(message, "tool_call_id")
+        if exchange := self._answer(call_id):
+            exchange.tool_messages.append(message)
+        elif call_id is None:
+            raise unsupported("A `tool` message with no `tool_call_id`")
+
+    def _add_output_item(self, item: object, call_id: object, previous: object) -> None:
+        if exchange := self._answer(call_id):
+            exchange.tool_messages.append(item)
+        elif self._is_opening or (self._has_reference and call_id not in self._open):
+            self._append(item, previous)
 
     def _append(self, message: object, previous: object) -> None:
         is_reply = is_from_model(message)

@@ -29,12 +29,15 @@ def _unknown_shape(message: object) -> str | None:
         return "A LangChain or LlamaIndex message"
     if (role := field(message, "role")) not in _ROLES:
         return f"The role {role!r}" if role else f"A {type(message).__name__} with no role or known type"
-    for block in blocks_of(message):
-        kind = field(block, "type")
-        if kind is None and isinstance(block, Mapping):
-            return "A content block with no `type` (Bedrock Converse, Strands)"
-        if kind in ("tool-call", "tool-result"):
-            return f"A `{kind}` block (Vercel's AI SDK)"
-        if kind in ("tool_call", "function_call", "function_result", "function_response"):
-            return f"A `{kind}` block"
+    return next(filter(None, map(_unknown_block, blocks_of(message))), None)
+
+
+def _unknown_block(block: object) -> str | None:
+    kind = field(block, "type")
+    if kind is None and isinstance(block, Mapping):
+        return "A content block with no `type` (Bedrock Converse, Strands)"
+    if kind in ("tool-call", "tool-result"):
+        return f"A `{kind}` block (Vercel's AI SDK)"
+    if kind in ("tool_call", "function_call", "function_result", "function_response"):
+        return f"A `{kind}` block"
     return None

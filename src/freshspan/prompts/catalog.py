@@ -16,12 +16,14 @@ from freshspan.prompts.joining.held import HeldHistories
 from freshspan.prompts.joining.increments import Increments, may_be_increment
 from freshspan.prompts.joining.tree import CallSite, Tenant, Tree, resource_names
 from freshspan.prompts.reading.prompt import PromptReader
-from freshspan.restoring import Archive, group_of, is_history_span
+from freshspan.restoring import Archive, group_of, holders_of, is_history_span
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Relative, SpanKey, key_of
 
 Load = Callable[[], Span]
+#: A trace id and a span id.
+_Ids = tuple[int, int]
 _Joiner = HeldHistories | Increments
 
 
@@ -41,6 +43,8 @@ class _Group(Struct):
 
     loads: list[Load] = []
     last_start: int = 0
+    #: The spans of other groups that carry instructions and tools for these.
+    holders: set[_Ids] = set()
 
 
 def needs_earlier_calls(call: Call) -> bool:
@@ -61,6 +65,8 @@ class Catalog:
         self.tree, self._store = Tree(), store
         self._listed: dict[SpanKey, _Listed] = {}
         self._groups: dict[Hashable, _Group] = {}
+        #: Any span of a group may be a holder for another.
+        self._by_ids: dict[_Ids, list[Load]] = {}
         self._reader = PromptReader()
         # Counting, and following a held history, come back to a call that was just read.
         self.read_key = lru_cache(maxsize=2)(lambda key: self.read(self._listed[key].load()))
@@ -79,6 +85,8 @@ class Catalog:
             load = load or self._store(span)
             group = self._groups.get(name) or self._groups.setdefault(name, _Group())
             group.loads.append(load)
+            group.holders.update(holders_of(span))
+            self._by_ids.setdefault((span.trace_id, span.span_id), []).append(load)
             group.last_start = max(group.last_start, span.start_time)
         if is_history_span(span):
             return
@@ -101,12 +109,14 @@ class Catalog:
         span = view(span)
         if group := self._groups.get(name := group_of(span)):
             archive = self._archives.get(
-                name, span.start_time, group.last_start, lambda: Archive(load() for load in group.loads)
+                name, span.start_time, group.last_start, lambda: self._archive_of(group)
             )
         else:
             archive = Archive()
         caller = self._callers.get(key_of(span)) or self.tree.place(span)
         call = read_call(span, archive.restore(span, notes_in_lists=False), caller, self._reader)
+        if call.restored.missing:
+            call.with_notes = read_call(span, archive.restore(span), caller, self._reader)
         call.tenant_ends = self._by_tenant.get(caller.tenant, [key_of(span)])[-1][2]
         return call
 
@@ -130,6 +140,10 @@ class Catalog:
         """The tenant's calls that started earlier, as `model_calls` gives them, wanted or not."""
         keys, own = self._by_tenant[call.caller.tenant], key_of(call.span)
         return (each for each in self._whole(keys[: keys.index(own)]) if not asks_alongside(each, call))
+
+    def _archive_of(self, group: _Group) -> Archive:
+        holders = [load for ids in sorted(group.holders) for load in self._by_ids.get(ids, ())]
+        return Archive(load() for load in (*group.loads, *holders))
 
     def _whole(self, keys: list[SpanKey]) -> Iterator[Call]:
         joiners = Expiring[_Joiner]()

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from freshspan.conventions.messages import SCHEMA_KEYWORDS
@@ -36,9 +37,12 @@ def chat_record(call: Call, place: CallSite, *, reply_apart: bool = False) -> di
 def chat_line(call: Call, caller: CallSite, *, reply_apart: bool = False) -> str:
     """The line as JSON, joined from pieces so that each distinct message is encoded once."""
     prompt, writer = call.prompt, _Writer()
-    messages = writer.write(call.dialogue)
+    # Tools that read only the messages must see the gaps too.
+    noted = call.with_notes if call.with_notes and not call.held else call
+    messages = writer.write(noted.dialogue)
     replies = writer.write([prompt.reply]) if prompt.reply else []
-    left_out = writer.left_out + [f"tool {tool.name}" for tool in prompt.tools if tool.parameters is None]
+    own_tools = [tool for tool in prompt.tools if tool.parameters is None and not tool.is_gap]
+    left_out = writer.left_out + [f"tool {tool.name}" for tool in own_tools]
     metadata = present(
         span_id=call.span_id,
         trace_id=f"{call.span.trace_id:032x}",
@@ -51,6 +55,7 @@ def chat_line(call: Call, caller: CallSite, *, reply_apart: bool = False) -> str
         prompt_tokens=prompt.tokens.prompt,
         completion_tokens=prompt.tokens.completion,
         error=call.error,
+        missing=call.restored.missing or None,
         left_out=Counter(left_out) if left_out else None,
     )
     members = present(
@@ -118,33 +123,39 @@ class _Written(NamedTuple):
 class _Writer:
     def __init__(self) -> None:
         self.left_out: list[str] = []
-        self._calls = 0
+        self._calls_so_far = 0
+        #: The tool calls of the latest reply that made any, and the ids that they were written with.
+        self._open_calls = OpenCalls()
+        self._call_ids: list[str] = []
 
     def write(self, messages: Sequence[Message]) -> list[str]:
+        """Each message as JSON."""
         texts: list[str] = []
-        attachments: list[dict[str, Any]] = []
-        ids, open_calls = list[str](), OpenCalls()
-        for message in messages:
-            if message.role == "tool":
-                (result,) = message.tool_results
-                at = open_calls.answer(result.call_id, result.name)
-                written = _result(message, result.call_id if at is None else ids[at])
-                attachments += written.attachments
-            else:
-                if attachments:
-                    texts.append(dumps({"role": "user", "content": attachments}))
-                    attachments = []
-                if calls := message.tool_calls:
-                    ids = [each.id or f"call_{n}" for n, each in enumerate(calls, self._calls + 1)]
-                    self._calls += len(calls)
-                    open_calls, written = OpenCalls(calls), _spoken(message, *ids)
-                else:
-                    written = _spoken(message)
-            if written.text:
-                texts.append(written.text)
-            if written.left_out:
+        for is_results, run in groupby(messages, lambda message: message.role == "tool"):
+            attachments: list[dict[str, Any]] = []
+            for written in map(self._result if is_results else self._spoken, run):
+                if written.text:
+                    texts.append(written.text)
                 self.left_out += written.left_out
-        return [*texts, dumps({"role": "user", "content": attachments})] if attachments else texts
+                attachments += written.attachments
+            if attachments:
+                texts.append(dumps({"role": "user", "content": attachments}))
+        return texts
+
+    def _spoken(self, message: Message) -> _Written:
+        calls = message.tool_calls
+        if not calls:
+            return _spoken(message)
+        numbered = enumerate(calls, self._calls_so_far + 1)
+        self._call_ids = [call.id or f"call_{number}" for number, call in numbered]
+        self._calls_so_far += len(calls)
+        self._open_calls = OpenCalls(calls)
+        return _spoken(message, *self._call_ids)
+
+    def _result(self, message: Message) -> _Written:
+        (result,) = message.tool_results
+        index = self._open_calls.answer(result.call_id, result.name)
+        return _result(message, result.call_id if index is None else self._call_ids[index])
 
 
 @once_per_message

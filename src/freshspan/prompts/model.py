@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from msgspec import Struct
 
 from freshspan.layout import Address
+from freshspan.layout.pieces import notes
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -143,6 +144,11 @@ class Tool:
     parameters: Any = field(default=None, hash=False)
     value: Any = field(default=None, compare=False, repr=False)
     size: int = field(default=0, compare=False)
+
+    @property
+    def is_gap(self) -> bool:
+        """Whether this is no tool, but the note that restoring put in the place of missing ones."""
+        return self.parameters is None and notes.has_gap_note(str(self.value))
 
 
 class Tokens(NamedTuple):

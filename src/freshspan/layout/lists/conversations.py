@@ -67,13 +67,14 @@ def conversations_in(
 
     Args:
         on_call: Whether the span is known to be a model call.
-        in_text: Whether to look into JSON and `repr` too, besides sequences and mappings.
+        in_text: Whether to look for those made of strings too: JSON, a `repr`, or a string for each field.
+            Otherwise only sequences and mappings are searched.
     """
     found = list(_in_attributes(attributes, on_call, in_text))
+    found += _in_events(events, on_call, in_text)
     if in_text:
         found += _flat(attributes, on_call)
-    if events:
-        found += _in_events(events, on_call, in_text)
+        found += _as_events(events, on_call)
     return sorted(found, key=_unlikeliness)
 
 
@@ -145,11 +146,7 @@ def _flat(attributes: Mapping[str, Any], on_call: bool) -> Iterator[Conversation
 
 
 def _in_events(events: Sequence[Event], on_call: bool, in_text: bool) -> Iterator[Conversation]:
-    #: By name, the events that are one message each.
-    messages: dict[str, list[Any]] = defaultdict(list)
     for at, event in enumerate(events):
-        if in_text and "role" in event.attributes:
-            messages[event.name].append(dict(event.attributes))
         if event.name == "exception" or not may_hold_conversation(event.attributes):
             continue
         for found in _in_attributes(event.attributes, on_call, in_text):
@@ -158,6 +155,14 @@ def _in_events(events: Sequence[Event], on_call: bool, in_text: bool) -> Iterato
                 yield found._replace(address=in_event.outside(event.name, found.address))
             else:
                 yield found._replace(address=None)
-    for name, items in messages.items():
-        if is_conversation(items, on_call):
-            yield Conversation(name, None, items)
+
+
+def _as_events(events: Sequence[Event], on_call: bool) -> Iterator[Conversation]:
+    """Events of one name that are a message each."""
+    by_name: dict[str, list[Any]] = defaultdict(list)
+    for event in events:
+        if "role" in event.attributes:
+            by_name[event.name].append(dict(event.attributes))
+    for name, messages in by_name.items():
+        if is_conversation(messages, on_call):
+            yield Conversation(name, None, messages)

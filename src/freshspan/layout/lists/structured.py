@@ -55,19 +55,23 @@ def read(attribute: str, value: Any, paths: Node) -> list[SpanList]:
 
 def _walk(attribute: str, value: Any, node: Node, path: Path) -> Iterator[SpanList]:
     if isinstance(value, tuple | list):
-        if value and 0 in node.children and (node.kind is None or _is_history(value[0])):
-            yield from _walk(attribute, value[0], node.children[0], (*path, 0))
-        elif node.kind:
-            yield StructuredList(
-                Address(CODEC, attribute, path), node.kind, _outline(value), value, value[:0]
-            )
+        yield from _in_sequence(attribute, value, node, path)
     elif isinstance(value, str | dict) and node.kind and node.takes_single:
-        items, empty = [value] if value else [], "" if isinstance(value, str) else {}
+        items = [value] if value else []
+        empty = "" if isinstance(value, str) else {}
         yield StructuredList(Address(SINGLE_CODEC, attribute, path), node.kind, _outline(items), items, empty)
     elif isinstance(value, dict):
         for name, inner in value.items():
             if child := node.member(name):
                 yield from _walk(attribute, inner, child, (*path, name))
+
+
+def _in_sequence(attribute: str, value: Sequence[Any], node: Node, path: Path) -> Iterator[SpanList]:
+    """The sequence is the list itself, or only a batch whose first item leads to it."""
+    if value and 0 in node.children and (node.kind is None or _is_history(value[0])):
+        yield from _walk(attribute, value[0], node.children[0], (*path, 0))
+    elif node.kind:
+        yield StructuredList(Address(CODEC, attribute, path), node.kind, _outline(value), value, value[:0])
 
 
 def _is_history(item: Any) -> bool:

@@ -1,7 +1,6 @@
 """A restored span's prompt, with what it lacks and where."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property, partial
 
 from msgspec import Struct
@@ -37,6 +36,8 @@ class Call(Struct, dict=True):
     unplaced: int = 0
     #: How many of the first messages come from the spans of earlier calls, since its own lacks them.
     held: int = 0
+    #: If it is incomplete, the same call with a note in each gap, for output that cannot mark one itself.
+    with_notes: "Call | None" = None
 
     @property
     def span(self) -> Span:
@@ -64,6 +65,11 @@ class Call(Struct, dict=True):
     def dialogue(self) -> list[Message]:
         return dialogue(self.prompt)
 
+    def missing_from(self, attributes: Collection[str]) -> int:
+        """How many items the lists in these attributes lack. They are forms of one list, so not their sum."""
+        states = [state for address, state in self.restored.lists.items() if address.attribute in attributes]
+        return max((sum(map(len, state.gaps.runs)) for state in states), default=0)
+
     def describe(self) -> str:
         """One line on an incomplete call."""
         return self.restored.describe() if self.restored.missing else f"span {self.span_id}: {self.problem}"
@@ -82,17 +88,13 @@ def read_call(stored: Span, restored: Restored, caller: CallSite, reader: Prompt
             call.problem = unrecorded(call.dialogue, prompt)
         call.problem = call.problem or (UNVERIFIED if prompt.conversation_id else "")
     elif prompt.address and (state := restored.lists.get(prompt.address)):
-        gaps, earlier = Counter[int](), 0
-        for run in state.gaps.runs:
-            gaps[run.start - earlier] += len(run)
-            earlier += len(run)
-        call.gaps = gaps
+        call.gaps = state.gaps.among_the_rest()
     elif stored.attributes.keys() & BOOKKEEPING == {FRESHNESS, OMITTED}:
         # The lossy window records no layout, and always cuts after the instructions.
         call.gaps = {len(leading_instructions(prompt.messages)): restored.missing}
     elif count_of(stored.attributes.get(OMITTED)) != 0 and not restored.with_holes:
         # A damaged span counts as missing one, even if it says that it omitted nothing.
-        call.unplaced = restored.missing
+        call.unplaced = restored.missing_messages
     return call
 
 

@@ -69,30 +69,35 @@ def without_none_texts(message: Any) -> Any:
 
 def _read(value: Any) -> tuple[str, tuple[Part, ...], str]:
     """The role, the parts and the speaker's name."""
-    if type(value) is dict and len(value) == 2 and value.get("role") in ("user", "assistant", "system"):
-        # Most messages are a role and plain text, and need none of the tests below.
-        parts = read_parts(first(value, "content", "parts"))
-        if len(parts) == 1 and isinstance(parts[0], Text):
-            return value["role"], parts, ""
     role = _ROLES[roles.role_of(value)]
     if not isinstance(value, Mapping):
         parts = read_parts(as_text(value))
         return role, (ToolResult("", "", parts),) if role == "tool" else parts, ""
     value = _unwrapped(value)
-    if word(value, "role").lower() == "developer":
-        role = "developer"
+    is_item = _is_item(value)
+    parts = (read_part(value),) if is_item and "role" not in value else _parts(value, role)
+    role = _final_role(value, role, parts)
+    name = word(value, "name")
+    if role == UNKNOWN:
+        # Nothing of such a message may be lost, and its role may be its speaker's name.
+        parts = parts or (Other("", as_text(value), is_json=True),)
+        name = name or word(value, "role")
+    # On results and items, `name` is a tool's.
+    return role, parts, "" if role == "tool" or is_item else name
 
-    parts = (read_part(value),) if "role" not in value and _is_item(value) else _parts(value, role)
-    if any(isinstance(part, ToolResult) for part in parts) and role != "assistant":
-        role = "tool"
-    elif role == UNKNOWN and "role" not in value:
-        # Gemini's default role is the user's. Items of the Responses API with no role are the model's.
-        role = "user" if "parts" in value else "assistant" if _is_item(value) else role
-    if role == UNKNOWN and not parts:
-        parts = (Other("", as_text(value), is_json=True),)
-    if role == "tool" or _is_item(value):
-        return role, parts, ""
-    return role, parts, word(value, "name") or (word(value, "role") if role == UNKNOWN else "")
+
+def _final_role(value: Mapping[str, Any], role: str, parts: tuple[Part, ...]) -> str:
+    """`role` is what the message's members name. Its parts may tell more."""
+    if role != "assistant" and any(isinstance(part, ToolResult) for part in parts):
+        return "tool"
+    if word(value, "role").lower() == "developer":
+        return "developer"
+    if role != UNKNOWN or "role" in value:
+        return role
+    # Gemini's default role is the user's. Items of the Responses API with no role are the model's.
+    if "parts" in value:
+        return "user"
+    return "assistant" if _is_item(value) else UNKNOWN
 
 
 def _unwrapped(value: Mapping[str, Any]) -> Mapping[str, Any]:

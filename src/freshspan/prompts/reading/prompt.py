@@ -12,13 +12,14 @@ from freshspan.conventions.flattening import under
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import DETAILS_EVENT
 from freshspan.layout import Address
+from freshspan.layout.attributes import OMITTED
 from freshspan.layout.lists import flat
 from freshspan.layout.recognising import kind_of_span
 from freshspan.prompts.model import Message, Prompt, Text, Tool, leading_instructions
 from freshspan.prompts.reading.histories import Histories, Lacks, in_state
 from freshspan.prompts.reading.messages import read_fields, read_instructions, read_tools
 from freshspan.prompts.reading.replies import read_reply, read_tokens
-from freshspan.prompts.values import first, items, parsed, size_of, unquoted, word
+from freshspan.prompts.values import count_of, first, items, parsed, size_of, unquoted, word
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
 
@@ -39,9 +40,19 @@ def read_prompt(span: ReadableSpan | Span) -> Prompt:
 
 
 def may_add_to_held(span: Span) -> bool:
-    """A quick look at a span, which may be bounded, for what `Prompt.adds_to_held` would say."""
+    """A quick look at a span, which may be bounded: whether the history before its own may be elsewhere."""
+    if is_model_call(span) and _begins_with_tool(span):
+        return True
     texts = [str(span.attributes.get(key, "")) for key in (*keys.REQUESTS, *keys.SETTINGS)]
     return any(keys.PREVIOUS_RESPONSE in text or f'"{keys.CONVERSATION}"' in text for text in texts)
+
+
+def _begins_with_tool(span: Span) -> bool:
+    """A history that bounding has cut may begin so too, and is not meant."""
+    if count_of(span.attributes.get(OMITTED)):
+        return False
+    spoken = [message for message in read_prompt(span).messages if not message.is_instruction]
+    return bool(spoken) and (spoken[0].role == "tool" or bool(spoken[0].tool_calls))
 
 
 class PromptReader:

@@ -87,26 +87,40 @@ def _from_assistant(value: Any) -> Any:
 
 
 def _in_response(response: Any) -> list[Any]:
+    """The reply's messages in a provider's or a framework's response."""
     if isinstance(response, str):
         # DSPy's response is a `repr`.
         return [{"content": first(from_repr(unquoted(response)), "text")}]
     if choices := items(first(response, "choices")):
-        return items(first(choices[0], "message")) or [{"content": first(choices[0], "text")}]
+        return [_message_or_text(choices[0])]
     if candidates := items(first(response, "candidates")):
         return items(first(candidates[0], "content"))
     if generations := items(first(response, "generations")):
-        return [
-            first(each, "message") or {"content": first(each, "text")} for each in items(generations[0])[:1]
-        ]
+        # LangChain answers a batch, with a list of alternatives for each prompt.
+        return [_message_or_text(each) for each in items(generations[0])[:1]]
+    if first(response, "object") in ("response", "response.compaction"):
+        return _output_items(response)
+    return _bare_reply(response)
+
+
+def _message_or_text(alternative: Any) -> Any:
+    return first(alternative, "message") or {"content": first(alternative, "text")}
+
+
+def _output_items(response: Mapping[str, Any]) -> list[Any]:
+    """For the Responses API. The other items of a compaction are the user's messages, handed back."""
+    output = items(response.get("output"))
+    if response["object"] == "response":
+        return output
+    return [item for item in output if first(item, "type") == "compaction"]
+
+
+def _bare_reply(response: Any) -> list[Any]:
+    """Genkit has it as `message`, and ADK as `content`. Others record the message or its items alone."""
     if role_of(message := first(response, "message")) == ASSISTANT:
         return [message]
-    if first(response, "object") == "response":
-        return items(response.get("output"))
-    if first(response, "object") == "response.compaction":
-        # Its other items are the user's messages, handed back.
-        return [item for item in items(response.get("output")) if first(item, "type") == "compaction"]
-    # ADK keeps one candidate. Langfuse keeps the message, or the items of a Responses API reply.
-    listed = items(response["content"] if first(first(response, "content"), "parts") else response)
+    content = first(response, "content")
+    listed = items(content if first(content, "parts") else response)
     return listed if all(read_message(each).role == "assistant" for each in listed) else []
 
 

@@ -41,7 +41,7 @@ def atif_document(trajectory: Trajectory, save: SaveMedia) -> dict[str, Any]:
             tool_definitions=chat_tools(trajectory.tools.values()) or None,
         ),
         steps=[_step(number, entry, save) for number, entry in enumerate(entries, 1)],
-        notes=f"Incomplete: the prompts of {len(incomplete)} call(s) lack messages." if incomplete else None,
+        notes=f"Incomplete: the prompts of {len(incomplete)} call(s) have gaps." if incomplete else None,
         final_metrics=present(
             total_prompt_tokens=_total([each.prompt for each in counts]),
             total_completion_tokens=_total([each.completion for each in counts]),

@@ -1,6 +1,5 @@
 """Lay out what changed from one call to the next."""
 
-import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, takewhile, zip_longest
 from typing import Any
@@ -21,8 +20,10 @@ from freshspan.prompts.writing.display import (
     reply,
     title,
 )
+from freshspan.prompts.writing.matching import AnchoredMatcher
 
 _LOOKS: dict[str, Look] = {"+": "added", "-": "removed"}
+_CONTEXT_LINES = 2
 
 
 def changes(before: Call, after: Call, number: int | None) -> Iterator[Line]:
@@ -35,7 +36,7 @@ def changes(before: Call, after: Call, number: int | None) -> Iterator[Line]:
     for old, new in zip_longest(before.prompt.instructions, after.prompt.instructions):
         if old != new:
             yield from _changed("[instructions]", old, new)
-    yield from _history(before, after)
+    yield from _HistoryChanges(before, after).lines()
     yield from reply(after)
 
 
@@ -43,7 +44,7 @@ def _settings_of(prompt: Prompt) -> dict[str, Any]:
     return {
         "model": prompt.model,
         **{name: value for name, value in prompt.parameters.items() if name not in PER_CALL_SETTINGS},
-        **{f"tool {tool.name}": tool.value for tool in prompt.tools},
+        **{f"tool {tool.name}": tool.value for tool in prompt.tools if not tool.is_gap},
     }
 
 
@@ -58,57 +59,89 @@ def _settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Line]:
                 yield Line(f"{sign} {name}: {value}", _LOOKS[sign])
 
 
-def _history(before: Call, after: Call) -> Iterator[Line]:
-    # Where the provider holds the history, a request only adds to it.
-    old, new = () if after.prompt.adds_to_held else before.prompt.messages, after.prompt.messages
-    old_numbers, numbers = numbers_of(before), numbers_of(after)
-    gaps = dict(after.gaps)
+class _HistoryChanges:
+    def __init__(self, before: Call, after: Call) -> None:
+        # Where the provider holds the history, a request only adds to it.
+        self._old = () if after.prompt.adds_to_held else before.prompt.messages
+        self._new = after.prompt.messages
+        self._old_numbers, self._numbers = numbers_of(before), numbers_of(after)
+        self._gaps = after.gaps
 
-    def gap_before(index: int) -> Iterator[Line]:
-        if count := gaps.pop(index, 0):
-            yield from gap(numbers[index - 1] + 1 if index else 1, count)
+    def lines(self) -> Iterator[Line]:
+        for is_same, was, now in _stretches(self._old, self._new):
+            if is_same:
+                yield from self._unchanged(now)
+            elif [self._old[index].role for index in was] == [self._new[index].role for index in now]:
+                yield from self._edited(was, now)
+            else:
+                yield from self._replaced(was, now)
+        yield from self._gap_before(len(self._new))
 
-    for same, was, now in _stretches(old, new):
-        if same:
-            for _, run in groupby(now, lambda index: numbers[index] - index):
-                indices = list(run)
-                yield from gap_before(indices[0])
-                shown = number_range(numbers[indices[0]], numbers[indices[-1]])
-                yield from (Line(), Line(f"= {shown} {counted(len(indices), 'message')} unchanged", "quiet"))
-        elif [old[index].role for index in was] == [new[index].role for index in now]:
-            for earlier, index in zip(was, now, strict=True):
-                yield from gap_before(index)
-                yield from _changed(title(numbers[index], new[index]), old[earlier], new[index])
-        else:
-            # What this call lacks may be just what seems to have gone.
-            if now.start not in after.gaps and now.stop not in after.gaps:
-                for earlier in was:
-                    yield from _changed(title(old_numbers[earlier], old[earlier]), old[earlier], None)
-            for index in now:
-                yield from gap_before(index)
-                yield from _changed(title(numbers[index], new[index]), None, new[index])
-    yield from gap_before(len(new))
+    def _unchanged(self, now: range) -> Iterator[Line]:
+        numbers = self._numbers
+        # A gap shifts the numbers after it, and so begins another run.
+        for _, run in groupby(now, lambda index: numbers[index] - index):
+            indices = list(run)
+            yield from self._gap_before(indices[0])
+            shown = number_range(numbers[indices[0]], numbers[indices[-1]])
+            yield Line()
+            yield Line(f"= {shown} {counted(len(indices), 'message')} unchanged", "quiet")
+
+    def _edited(self, was: range, now: range) -> Iterator[Line]:
+        for earlier, index in zip(was, now, strict=True):
+            yield from self._gap_before(index)
+            yield from _changed(self._title(index), self._old[earlier], self._new[index])
+
+    def _replaced(self, was: range, now: range) -> Iterator[Line]:
+        # What this call lacks may be just what seems to have gone.
+        if now.start not in self._gaps and now.stop not in self._gaps:
+            for earlier in was:
+                message = self._old[earlier]
+                yield from _changed(title(self._old_numbers[earlier], message), message, None)
+        for index in now:
+            yield from self._gap_before(index)
+            yield from _changed(self._title(index), None, self._new[index])
+
+    def _title(self, index: int) -> str:
+        return title(self._numbers[index], self._new[index])
+
+    def _gap_before(self, index: int) -> Iterator[Line]:
+        if count := self._gaps.get(index):
+            yield from gap(self._numbers[index - 1] + 1 if index else 1, count)
 
 
 def _stretches(old: Sequence[Message], new: Sequence[Message]) -> Iterator[tuple[bool, range, range]]:
     """Stretches of the two histories, each either the same in both or different."""
     start = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
     yield True, range(start), range(start)
-    for tag, a, b, c, d in difflib.SequenceMatcher(None, old[start:], new[start:]).get_opcodes():
-        yield tag == "equal", range(start + a, start + b), range(start + c, start + d)
+    in_old, in_new = range(start, len(old)), range(start, len(new))
+    for tag, old_start, old_end, new_start, new_end in AnchoredMatcher(
+        old[start:], new[start:]
+    ).get_opcodes():
+        yield tag == "equal", in_old[old_start:old_end], in_new[new_start:new_end]
 
 
 def _changed(heading: str, old: Message | None, new: Message | None) -> Iterator[Line]:
     yield Line()
     if old and new:
         yield Line(f"~ {heading}", "heading")
-        versions = list(content(old.parts)), list(content(new.parts))
-        for line in list(difflib.unified_diff(*versions, n=2, lineterm=""))[3:]:
-            yield Line(f"  {INDENT}...", "quiet") if line[0] == "@" else _signed(line[0], line[1:])
+        yield from _changed_lines(list(content(old.parts)), list(content(new.parts)))
     elif message := old or new:
         sign = "-" if old else "+"
         yield Line(f"{sign} {heading}", _LOOKS[sign])
         yield from (_signed(sign, line) for line in content(message.parts))
+
+
+def _changed_lines(old: list[str], new: list[str]) -> Iterator[Line]:
+    for number, hunk in enumerate(AnchoredMatcher(old, new).get_grouped_opcodes(_CONTEXT_LINES)):
+        if number:
+            yield Line(f"  {INDENT}...", "quiet")
+        for tag, old_start, old_end, new_start, new_end in hunk:
+            if tag == "equal":
+                yield from (_signed(" ", line) for line in old[old_start:old_end])
+            else:
+                yield from (_signed("-", line) for line in old[old_start:old_end])
+                yield from (_signed("+", line) for line in new[new_start:new_end])
 
 
 def _signed(sign: str, line: str) -> Line:

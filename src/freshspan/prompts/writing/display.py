@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
+from freshspan.conventions import calls as keys
 from freshspan.prompts.joining.calls import Call
-from freshspan.prompts.model import Media, Message, Other, Part, Reasoning, Text, ToolCall
+from freshspan.prompts.model import Media, Message, Other, Part, Reasoning, Text, Tokens, ToolCall
 from freshspan.prompts.values import timestamp
 from freshspan.prompts.wording import counted
 
@@ -40,41 +41,63 @@ def _carried(call: Call) -> set[int]:
 def header(call: Call, number: int | None = None) -> Iterator[Line]:
     """`number` is the call's place in its conversation."""
     prompt = call.prompt
-    missing = sum(call.gaps.values()) + call.unplaced
-    state = (
-        "complete" if not call.problem else f"INCOMPLETE ({missing:,} missing)" if missing else "INCOMPLETE"
-    )
     facts = [
         f"call {number}" if number else "",
-        counted(len(prompt.messages) + missing, "message"),
+        counted(len(prompt.messages) + sum(call.gaps.values()) + call.unplaced, "message"),
         f"{len(_carried(call)):,} on this span",
-        state,
+        _state(call),
     ]
     yield Line(", ".join(filter(None, facts)), "warning" if call.problem else "heading")
-    tokens = [
-        f"{n:,} {what}" for n, what in zip(prompt.tokens, ("prompt", "reply"), strict=False) if n is not None
-    ]
     about = [
         f"span {call.span_id} ({call.span.name})",
         prompt.model,
         timestamp(call.span.start_time),
-        f"{' + '.join(tokens)} tokens" if tokens else "",
+        _tokens(prompt.tokens),
     ]
     yield Line(", ".join(filter(None, about)), "quiet")
-    if prompt.tools:
-        yield Line(f"tools: {', '.join(tool.name for tool in prompt.tools)}", "quiet")
+    yield from _tools(call)
     if continued := prompt.previous_response_id or prompt.conversation_id:
         yield Line(f"continues {continued}, whose history the provider holds", "quiet")
+    elif call.held:
+        yield Line("it recorded only what is new; the earlier messages are from the calls before it", "quiet")
     if call.problem:
         yield Line(call.problem, "warning")
     if call.unplaced:
         yield Line("the place of the gap is not recorded, so the numbers below do not show it", "warning")
 
 
+def _state(call: Call) -> str:
+    restored = call.restored
+    # A damaged span counts as lacking one thing, even where nothing is known to be missing.
+    is_counted = restored.missing > 1 or call.gaps or call.unplaced or restored.with_holes or restored.lists
+    if restored.missing and is_counted:
+        return f"INCOMPLETE ({restored.missing:,} missing)"
+    return "INCOMPLETE" if call.problem else "complete"
+
+
+def _tokens(tokens: Tokens) -> str:
+    counts = {"prompt": tokens.prompt, "reply": tokens.completion}
+    known = [f"{count:,} {what}" for what, count in counts.items() if count is not None]
+    return f"{' + '.join(known)} tokens" if known else ""
+
+
+def _tools(call: Call) -> Iterator[Line]:
+    names = [tool.name for tool in call.prompt.tools if not tool.is_gap]
+    missing = call.missing_from((*keys.TOOLS, *keys.FLAT_TOOLS))
+    if missing or len(names) < len(call.prompt.tools):
+        gap_text = f"MISSING: {counted(missing, 'tool') if missing else 'some tools'}"
+        yield Line(f"tools: {', '.join([*names, gap_text])}", "warning")
+    elif names:
+        yield Line(f"tools: {', '.join(names)}", "quiet")
+
+
 def whole_prompt(call: Call) -> Iterator[Line]:
     prompt, carried = call.prompt, _carried(call)
     for message in prompt.instructions:
         yield from block("[instructions]", message)
+    if call.missing_from((keys.INSTRUCTIONS,)):
+        yield Line()
+        yield Line("[instructions] MISSING" + (" in part" if prompt.instructions else ""), "warning")
     number = 0
     for index, (number, message) in enumerate(zip(numbers_of(call), prompt.messages, strict=True)):
         if index in call.gaps:

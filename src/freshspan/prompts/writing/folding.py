@@ -17,31 +17,53 @@ from freshspan.spans.ancestry import SpanKey, key_of
 
 def fold(calls: Iterable[Call], tree: Tree) -> list[Trajectory]:
     """One trajectory for each conversation, with those of its sub-agents and side calls inside."""
-    threads, roots, ids = Threads(), [], Counter[str]()
-    trajectories: dict[Thread, Trajectory] = {}
-    #: For each span, the latest reply inside it that was not delegated further down.
-    latest: dict[SpanKey, tuple[TrajectoryStep, Trajectory]] = {}
+    folder = _Folder(tree)
     for call in calls:
-        link, caller, inherited = threads.add(call), call.caller, set[int]()
-        line = [key_of(call.span), *map(key_of, tree.ancestors(call.span))]
-        depth = line.index(caller.delegator) if caller.delegator else len(line)
-        if link.relation is not Relation.CONTINUES:
-            trajectories[link.thread] = opened = _open(call, ids)
-            hosts = (latest[key] for key in line[depth:] if key in latest)
-            if host := next((each for each in hosts if _can_host(each[1].caller, caller)), None):
-                host[0].delegated.append((_delegating_call(host[0], tree, caller), opened))
-                inherited = host[1].gists
-            else:
-                roots.append(opened)
-        trajectory = trajectories[link.thread]
-        latest |= dict.fromkeys(line[:depth], (trajectory.add(call, link, inherited), trajectory))
-    joined = _join_compacted(trajectories)
-    roots = [each for each in roots if each not in joined]
+        folder.add(call)
+    joined = _join_compacted(folder.trajectories)
+    roots = [each for each in folder.roots if each not in joined]
     for each in roots:
         # What seemed a compaction was another conversation, and its instructions are its own.
         for entry in takewhile(lambda entry: entry.copied, each.entries):
             entry.copied = False
     return _with_side_calls_inside(roots)
+
+
+class _Folder:
+    """Gives each thread a trajectory, inside that of the conversation which delegated to it, if any."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.trajectories: dict[Thread, Trajectory] = {}
+        #: Those that nobody delegated to.
+        self.roots: list[Trajectory] = []
+        self._tree = tree
+        self._threads = Threads()
+        self._used_ids = Counter[str]()
+        #: For each span, the latest reply inside it that was not delegated further down.
+        self._latest: dict[SpanKey, tuple[TrajectoryStep, Trajectory]] = {}
+
+    def add(self, call: Call) -> None:
+        link, delegator = self._threads.add(call), call.caller.delegator
+        # The call's span and its ancestors are its own conversation's, up to the span that delegated to it.
+        line = [key_of(call.span), *map(key_of, self._tree.ancestors(call.span))]
+        depth = line.index(delegator) if delegator else len(line)
+        inherited: set[int] = set()
+        if link.relation is not Relation.CONTINUES:
+            self.trajectories[link.thread] = _open(call, self._used_ids)
+            inherited = self._place(self.trajectories[link.thread], line[depth:])
+        trajectory = self.trajectories[link.thread]
+        reply = trajectory.add(call, link, inherited)
+        for key in line[:depth]:
+            self._latest[key] = reply, trajectory
+
+    def _place(self, guest: Trajectory, above: list[SpanKey]) -> set[int]:
+        """Put a new trajectory under its host or among the roots. Returns the host's gists."""
+        for step, host in (self._latest[key] for key in above if key in self._latest):
+            if _can_host(host.caller, guest.caller):
+                step.delegated.append((_delegating_call(step, self._tree, guest.caller), guest))
+                return host.gists
+        self.roots.append(guest)
+        return set()
 
 
 def _join_compacted(trajectories: dict[Thread, Trajectory]) -> set[Trajectory]:
@@ -54,7 +76,9 @@ def _join_compacted(trajectories: dict[Thread, Trajectory]) -> set[Trajectory]:
             joined.add(trajectories[successor])
             successor = successor.successor
     for trajectory in trajectories.values():
-        for entry in () if trajectory in joined else trajectory.entries:
+        if trajectory in joined:
+            continue
+        for entry in trajectory.entries:
             entry.delegated = [pair for pair in entry.delegated if pair[1] not in joined]
     return joined
 

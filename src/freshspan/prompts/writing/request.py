@@ -7,6 +7,7 @@ from freshspan.prompts.values import dumps, escaped, parsed, present
 
 def request_json(call: Call) -> str:
     """The recorded request's own text, or where a span has only the pieces, an object made of them."""
+    call = call.with_notes or call
     prompt = call.prompt
     # Whatever `input.value` is beside `gen_ai.input.messages`, a backend derived it.
     is_derived = prompt.address and prompt.address.attribute == "gen_ai.input.messages"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from freshspan.prompts.joining.calls import Call
 from freshspan.prompts.joining.dialogue import OpenCalls
@@ -31,6 +31,28 @@ class TrajectoryStep:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
+class _SplitHistory(NamedTuple):
+    """A call's history, split at the end of the previous call's prompt."""
+
+    old: list[Message]
+    #: The previous call's reply, as this history has it.
+    reply: Message | None
+    #: These are new even if they were said before, as "continue" often was.
+    new: list[Message]
+
+    @classmethod
+    def of(cls, messages: list[Message], link: Link) -> "_SplitHistory":
+        end, to_pass = len(messages), link.added or 0
+        while to_pass:
+            end -= 1
+            if not messages[end].is_instruction:
+                to_pass -= 1
+        old, rest = messages[:end], messages[end:]
+        if rest and rest[0].role == "assistant":
+            return cls(old, rest[0], rest[1:])
+        return cls(old, None, rest)
+
+
 @dataclass(eq=False)
 class Trajectory:
     id: str
@@ -51,37 +73,40 @@ class Trajectory:
 
     def add(self, call: Call, link: Link, inherited: set[int]) -> TrajectoryStep:
         """Add what a call's history has that is new, then its reply. `inherited` is its host's messages."""
-        messages, known = call.dialogue, link.known
-        # What follows the previous prompt is new even if it was said before, as "continue" often was.
-        resumes, left = len(messages), link.added or 0
-        while left:
-            resumes -= 1
-            left -= not messages[resumes].is_instruction
-        has_reply = resumes < len(messages) and messages[resumes].role == "assistant"
-        if link.relation is not Relation.CONTINUES:
-            for index, message in enumerate(messages):
-                is_known = message.gist in known and (index < resumes + has_reply or message.is_instruction)
-                self._message(message, is_known or (message.gist in inherited and index < len(messages) - 1))
-            return self._add_reply(call, link)
-        for message in [each for each in messages[:resumes] if each.gist not in known]:
-            if link.added is None or not _is_edit(message):
-                self._message(message)
-        if has_reply and self._reply and not self._reply.message.parts:
-            # The previous call's span lacks its reply.
-            self._reply.message = messages[resumes]
-            self._ask(self._reply)
-        for message in messages[resumes + has_reply :]:
-            if not (message.is_instruction and message.gist in known):
-                self._message(message)
+        history = _SplitHistory.of(call.dialogue, link)
+        if link.relation is Relation.CONTINUES:
+            self._go_on(history, link)
+        else:
+            self._begin(history, link.known, inherited)
         return self._add_reply(call, link)
+
+    def _begin(self, history: _SplitHistory, known: set[int], inherited: set[int]) -> None:
+        """Add all of the history. What stands earlier too, here or in the host, is marked as copied."""
+        old = history.old + ([history.reply] if history.reply else [])
+        messages = old + history.new
+        for index, message in enumerate(messages):
+            is_known = message.gist in known and (index < len(old) or message.is_instruction)
+            is_inherited = message.gist in inherited and index < len(messages) - 1
+            self._message(message, copied=is_known or is_inherited)
+
+    def _go_on(self, history: _SplitHistory, link: Link) -> None:
+        for message in history.old:
+            if message.gist not in link.known and (link.added is None or not _is_edit(message)):
+                self._message(message)
+        if history.reply and self._reply and not self._reply.message.parts:
+            # The previous call's span lacks its reply.
+            self._reply.message = history.reply
+            self._ask(self._reply)
+        for message in history.new:
+            if not (message.is_instruction and message.gist in link.known):
+                self._message(message)
 
     def join(self, compacted: "Trajectory") -> None:
         """Go on with what followed a compaction."""
         # A result that came with the compacted history still answers the step before the boundary.
         for entry in compacted.entries:
-            if self._asking and (
-                not entry.message.parts or (entry.copied and entry.message.gist == self._asking.message.gist)
-            ):
+            is_copy = entry.copied and self._asking and entry.message.gist == self._asking.message.gist
+            if is_copy or not entry.message.parts:
                 for _, result in entry.results:
                     self._answer(result)
         self._boundary(compacted.start)
@@ -127,15 +152,14 @@ class Trajectory:
                 TrajectoryStep(each, copied=True) for each in call.dialogue if each.is_instruction
             ]
             parts = tuple(part for part in parts if part not in summaries)
+        # What an incomplete call seems to have dropped may be just what it lacks.
+        knows_dropped = link.relation is Relation.CONTINUES and not call.lacks_messages
         extra = present(
             trace_id=f"{span.trace_id:032x}",
             span_id=call.span_id,
             error=call.error,
             incomplete=call.problem or None,
-            dropped_from_context=(
-                link.relation is Relation.CONTINUES and not call.lacks_messages and link.dropped
-            )
-            or None,
+            dropped_from_context=link.dropped if knows_dropped and link.dropped else None,
         )
         entry = TrajectoryStep(
             Message("assistant", parts), span.end_time, False, prompt.tokens, prompt.model, extra=extra
@@ -146,7 +170,8 @@ class Trajectory:
         self._ask(entry)
         self.tools |= {tool.name: tool for tool in prompt.tools}
         self.calls += 1
-        self.incomplete += [call.span_id] if call.problem else []
+        if call.problem:
+            self.incomplete.append(call.span_id)
         return entry
 
 
