@@ -130,6 +130,23 @@ def test_a_crash_under_load_loses_nothing_and_sends_nothing_else_twice(world):
     assert world.backend.stored.keys() == world.backend.arrivals.keys()
 
 
+def test_a_second_crash_during_the_mending_loses_nothing(world):
+    def crash():
+        world.backend.queue.clear()
+        world.backend.failure = NoAnswer
+        world.run(10)
+        world.backend.failure = None
+
+    for _ in range(2000):
+        world.send_plain()
+    crash()
+    world.run(36)
+    assert len(world.backend.queue) > 1000
+    crash()
+    world.run(100)
+    assert (len(world.backend.stored), world.is_working) == (2000, True)
+
+
 def test_silence_is_not_counted_as_quiet(world):
     lose(world, world.send_plain)
     world.backend.failure = NoAnswer

@@ -7,7 +7,8 @@ The rules are in modules without I/O, which are told the time:
     watching   which conversations to check for deletions
     standing   whether reading back works for a caller
 
-`rounds` applies them, with the answers of `phoenix` or `jaeger`. The rest of the proxy sees `service`.
+In each of a caller's `rounds`, `mending` and `deletions` apply them to the answers of `phoenix` or `jaeger`.
+The rest of the proxy sees only `service`.
 """
 
 from freshspan.proxy.readback.service import Outgoing, ReadBack, Ticket

@@ -156,7 +156,7 @@ class ReadBack:
             return
         if ticket.deletions != self._deletions:
             # They may have been stored and deleted while we waited for the answer.
-            checker.count_given_up("deleted", len(spans))
+            checker.mender.count_given_up("deleted", len(spans))
         elif self._room.try_add(holding.size_of(spans.values())):
             checker.holding.add(spans, now)
         else:

@@ -2,6 +2,9 @@
 
 import math
 
+#: How the warnings end.
+CATCH_UPS_ARE_ON = "so lost spans go unnoticed, and catch-ups are on"
+
 #: Held spans stay held through a restart of the backend, so a short silence needs no catch-ups.
 _GRACE_SECONDS = 60
 #: After this long without an answer, nothing more is held.
@@ -9,7 +12,7 @@ _MAX_SILENCE_SECONDS = 600
 #: After spans were let go for lack of memory, catch-ups need some calls to reach them.
 _CROWDED_SECONDS = 600
 #: How long to leave a backend alone that refuses to be read, and one that shows little.
-REFUSED_SECONDS, _SHOWS_LITTLE_SECONDS = 300, 3600
+_REFUSED_SECONDS, _SHOWS_LITTLE_SECONDS = 300, 3600
 #: In judging whether resending helps, a request counts half as much after this long.
 _HALF_LIFE_SECONDS = 180
 #: A few spans that can never be stored say nothing about the backend.
@@ -52,14 +55,14 @@ class Standing:
         self.answering_since = math.inf
         self._silent_since = min(self._silent_since, now)
         if now - self._silent_since >= _MAX_SILENCE_SECONDS:
-            self._pause(now + REFUSED_SECONDS)
+            self._pause(now + _REFUSED_SECONDS)
 
     def note_refusal(self, now: float) -> None:
         """A gateway may refuse anything while its backend restarts. So only a first answer is final."""
         if self.has_answered:
             self.note_silence(now)
         else:
-            self._pause(now + REFUSED_SECONDS)
+            self._pause(now + _REFUSED_SECONDS)
 
     def note_crowding(self, now: float) -> None:
         self._crowded_until = now + _CROWDED_SECONDS

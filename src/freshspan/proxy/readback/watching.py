@@ -59,6 +59,12 @@ class Watched:
         """What a span that was given up carried is sent again, so nothing relies on it."""
         return [*(each for each in self.sources if each.fate is not Fate.GIVEN_UP), *self.holders]
 
+    def note_all_seen(self) -> None:
+        """This includes the sources that were no longer held, and so would never be confirmed."""
+        self.is_doubted = False
+        for record in self.relied_on():
+            record.fate = Fate.SEEN
+
     def has_lost_a_holder(self) -> bool:
         return any(holder.fate is Fate.GIVEN_UP for holder in self.holders)
 
