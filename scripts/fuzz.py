@@ -1,4 +1,7 @@
-"""Fuzz the parsers of texts and of layouts: `python scripts/fuzz.py [SECONDS] [SEED]`.
+"""Fuzz the parsers of texts and layouts, and restoring: `python scripts/fuzz.py [SECONDS] [SEED]`.
+
+A case is one conversation of odd texts, or the sessions of a service that shares instructions and tools,
+whose spans are then reordered and deleted. Last, each span's layout is spoiled in turn.
 
 The standard library's parser is the judge of what is valid JSON. A failure prints the seed of its
 case, which `python scripts/fuzz.py 0 SEED` runs alone.
@@ -14,15 +17,19 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import freshspan
 from freshspan.layout import VERSION
 from freshspan.layout.dictionaries import DICTIONARIES
+from freshspan.restoring import holders_of
+from freshspan.sdk.spans import view
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import fleets
+from support.downstream import with_content
 from support.texts import Values
 
 NAMES = ["messages", "tools", "system", "input", "config", "ev", "role", "content", "a b", "é", "*"]
@@ -142,7 +149,7 @@ def check_round_trip(random, kind, texts):
 
 def mutated_shape(shape, random):
     at = random.randrange(len(shape) + 1)
-    noise = random.choice([*"+.=~-oarslgjJpPvV), ", "", "2", "99999"])
+    noise = random.choice([*"+.=~-moarslgjJpPvV), ", "", "2", "99999"])
     return shape[:at] + noise + shape[at + random.randrange(2) :]
 
 
@@ -170,10 +177,8 @@ def spoiled_layout(attributes, random):
     content = json.loads(zlib.decompressobj(-15, DICTIONARIES[VERSION]).decompress(packed[8:]))
     body, deflater = json.dumps(mutated(content, random)).encode(), zlib.compressobj(wbits=-15)
     checksum = packed[:4] + zlib.crc32(ledger.encode() + body).to_bytes(4, "big")
-    return (
-        f"{VERSION}:"
-        + base64.urlsafe_b64encode(checksum + deflater.compress(body) + deflater.flush()).decode()
-    )
+    packed = checksum + deflater.compress(body) + deflater.flush()
+    return f"{VERSION}:{base64.urlsafe_b64encode(packed).decode()}"
 
 
 def check_layouts(spans, random):
@@ -181,9 +186,22 @@ def check_layouts(spans, random):
     for at, span in enumerate(spans):
         if "freshspan.layout" in span.attributes:
             attributes = {**span.attributes, "freshspan.layout": spoiled_layout(span.attributes, random)}
-            spoiled = ReadableSpan(span.name, span.context, attributes=attributes, resource=span.resource)
+            spoiled = with_content(span, attributes, span.events)
             restored = freshspan.restore([*spans[:at], spoiled, *spans[at + 1 :]], partial=True)
-            assert isinstance(restored[at].attributes["input.value"], str)
+            assert "freshspan.layout" not in restored[at].attributes
+            holders_of(view(spoiled))
+
+
+def check_case(random):
+    """Return the case's spans as they were exported."""
+    if random.random() < 0.1:
+        spans = fleets.check(random)
+    else:
+        kind = random.choice(["LLM", "LLM", "CHAIN", "AGENT"])
+        texts = random.choice([requests, pieced_texts])(random)
+        spans = check_round_trip(random, kind, list(texts))
+    check_layouts(spans, random)
+    return spans
 
 
 def main(seconds=60.0, first_seed=0):
@@ -193,17 +211,14 @@ def main(seconds=60.0, first_seed=0):
     deadline, bounded = time.monotonic() + seconds, 0
     for cases, seed in enumerate(count(int(first_seed)), 1):
         try:
-            random = Random(seed)
-            kind = random.choice(["LLM", "LLM", "CHAIN", "AGENT"])
-            texts = random.choice([requests, pieced_texts])(random)
-            spans = check_round_trip(random, kind, list(texts))
-            check_layouts(spans, random)
+            spans = check_case(Random(seed))
         except Exception:
             print(f"seed {seed} failed", file=sys.stderr)
             raise
         bounded += sum("freshspan.layout" in span.attributes for span in spans)
         if time.monotonic() >= deadline:
-            print(f"{cases:,} conversations, {bounded:,} bounded spans and as many spoiled layouts: no fault")
+            print(f"{cases:,} cases, {bounded:,} bounded spans and as many spoiled layouts: no fault")
+            print(f"Among the services' spans: {dict(fleets.seen)}")
             return
 
 

@@ -1,5 +1,6 @@
 """An incomplete span counts all that it lacks, and shows each gap where it is."""
 
+import ast
 import json
 import re
 
@@ -8,10 +9,21 @@ import pytest
 import freshspan
 from freshspan.restoring import Archive, as_incomplete
 from freshspan.sdk.spans import view
-from support.chat import assistant, calls, dialogue, flat_messages, llm_attributes, raw_messages, tool, user
-from support.downstream import prose, rewritten
+from support.chat import (
+    assistant,
+    calls,
+    dialogue,
+    flat_messages,
+    llm_attributes,
+    raw_messages,
+    system,
+    tool,
+    user,
+)
+from support.downstream import rewritten
 from support.forms import CHAT, FORMS, LLM, sdk_keeps_structured_values
 from support.rig import Rig, edited
+from support.texts import prose
 
 SESSION = {"session.id": "s"}
 CHAIN = {"openinference.span.kind": "CHAIN"} | SESSION
@@ -77,6 +89,21 @@ def test_the_note_fits_the_message(message, noted):
     history = [user("q1"), assistant("a1"), user("q2"), message, user("q3")]
     requests = [LLM | SESSION | {"input.value": json.dumps({"messages": history[:end]})} for end in (1, 3, 5)]
     assert raw_messages(last_without(1, *requests).span) == [user("q1"), noted, user("q3")]
+
+
+@pytest.mark.parametrize(
+    ("message", "noted"),
+    [
+        (assistant("It's so."), assistant(f"{TWO_MISSING} It's so.")),
+        (calls("c"), {"freshspan": TWO_MISSING} | calls("c")),
+    ],
+)
+def test_a_history_that_is_a_repr_stays_one(message, noted):
+    opening = [system(), user("q1")]
+    history = [*opening, assistant("a1"), user("q2"), message, user("q3")]
+    requests = [LLM | SESSION | {"input.value": repr(history[:end])} for end in (2, 4, 6)]
+    restored = last_without(1, *requests).span.attributes["input.value"]
+    assert ast.literal_eval(restored) == [*opening, noted, user("q3")]
 
 
 def test_the_count_covers_tools_and_settings():

@@ -12,8 +12,9 @@ from freshspan.restoring import Archive
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
 from support.chat import dialogue, user
-from support.downstream import prose, rewritten
+from support.downstream import rewritten
 from support.rig import Rig
+from support.texts import prose
 
 CARD = "4111-1111-1111-1111"
 

@@ -8,9 +8,10 @@ import pytest
 import freshspan
 from freshspan.conventions import lists
 from support.chat import assistant, llm_attributes, system, user
-from support.downstream import prose, rewritten
+from support.downstream import rewritten
 from support.forms import CHAT, DETAILS, LLM
 from support.rig import Rig
+from support.texts import prose
 
 RULES = "You are a careful support agent. Answer briefly, and never invent an order number. " * 4
 NOTE = "[freshspan: 332 B omitted]"

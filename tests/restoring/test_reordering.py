@@ -13,9 +13,10 @@ from freshspan.restoring import Archive
 from freshspan.sdk.spans import view
 from freshspan.spans import Span
 from support.chat import dialogue, llm_attributes, tool
-from support.downstream import meaning, prose, with_content, with_sorted_members
+from support.downstream import meaning, with_content, with_sorted_members
 from support.forms import FORMS
 from support.rig import Rig, assert_same, edited
+from support.texts import prose
 
 QUESTION, CONTEXT = "Why is that so? " * 20, "The manual says this. " * 20
 SORTINGS = {

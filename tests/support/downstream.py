@@ -1,16 +1,8 @@
-"""What steps between freshspan and a backend do to spans, and texts that are long enough to be left out."""
+"""What steps between freshspan and a backend do to spans."""
 
 import json
-from random import Random
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
-
-
-def prose(seed, size=600):
-    """Lines of made-up words, the same for the same seed."""
-    dice = Random(str(seed))
-    lines = (" ".join(dice.randbytes(3).hex() for _ in range(10)) for _ in range(size // 70 + 1))
-    return f"{seed}: " + "\n".join(lines)
 
 
 def rewritten(span, change):

@@ -1,4 +1,4 @@
-"""A state machine that mixes calls, marks, agents, failures, silent losses, evictions and restarts.
+"""A state machine that mixes calls, marks, agents, sharing, failures, losses, evictions and restarts.
 
 tests/promises/test_machine.py runs it briefly with a fixed seed, and scripts/soak.py at length.
 """
@@ -18,11 +18,13 @@ import freshspan
 from freshspan import layout
 from freshspan.layout.attributes import BOOKKEEPING, HISTORY_SPAN
 from freshspan.layout.pieces import shapes
-from freshspan.restoring import Archive, group_of
+from freshspan.restoring import Archive, group_of, holders_of
 from freshspan.sdk.spans import readable, view
 from support import chat
+from support.downstream import meaning, with_sorted_members
 from support.rig import Sink, contents, wire_bytes
 from support.stage import AGENT, Stage
+from support.texts import prose
 
 #: What the runs have come across, so that a test can tell that they were not idle.
 seen = Counter()
@@ -30,6 +32,7 @@ seen = Counter()
 #: Every text has one of these words, and a redactor replaces them.
 _WORD = re.compile(r"secret[0-9]+")
 _INDEX = re.compile(r"\.[0-9]+\.")
+_RULES = f"secret0 {prose('rules', 1500)}"
 
 FORMS = {
     "openinference": lambda history: (chat.llm_attributes(history, [chat.tool("secret0")]), ()),
@@ -73,9 +76,11 @@ class Conversations(RuleBasedStateMachine):
         max_turn_bytes=st.sampled_from([300, 16_384]),
         max_request_bytes=st.sampled_from([6_000, 4_000_000]),
         max_state_bytes=st.sampled_from([64_000_000, 64_000_000, 40_000]),
-        share_within=st.sampled_from(["session", "session", "session", "trace"]),
+        share_within=st.sampled_from(["session", "session", "service", "service", "trace"]),
     )
     def start(self, **options):
+        if options["share_within"] == "service":
+            options["window"] = "delta"
         self.outcomes, self.words = deque(), count(1)
         self.sink, self.answers = Sink(self.answer), []
         #: The pools that have lost a request. By ledger: how many requests were acknowledged, and which lost.
@@ -90,6 +95,7 @@ class Conversations(RuleBasedStateMachine):
         self.tenants, self.epochs, self.marks = {}, {}, Counter()
         self.ledgers, self.originals, self.checked = {}, {}, 0
         self.delivered, self.stored, self.redacted = Archive(), Archive(), Archive()
+        self.reordered = Archive()
 
     def answer(self, *_):
         self.answers.append(self.outcomes.popleft() if self.outcomes else "ok")
@@ -179,6 +185,15 @@ class Conversations(RuleBasedStateMachine):
         self.callers.append((0, form, 0, 3, f"session {next(self.words)}", None))
         self.converse(0, [how] * 9, [], "each")
 
+    @precondition(lambda self: self.stage.options.share_within == "service")
+    @rule(form=st.sampled_from(list(FORMS)), service=st.integers(0, 2))
+    def open_short_sessions(self, form, service):
+        """Enough of them, with the same long instructions, for the last ones to borrow."""
+        for _ in range(5):
+            self.histories[1] = [chat.system(_RULES), chat.user(self.text())]
+            self.new_caller((1, form, service, 3, f"session {next(self.words)}", None))
+            self.stage.flush()
+
     @precondition(lambda self: self.callers)
     @rule(how=st.sampled_from(EDITS))
     def start_slow_call(self, how):
@@ -224,11 +239,13 @@ class Conversations(RuleBasedStateMachine):
             for span in request:
                 self.content_stays_where_it_was(span)
                 self.tenants_stay_apart(span)
+                self.holders_are_of_the_service(span)
             if answer in ("ok", "store and fail"):
                 self.nothing_is_lost(self.stored, request)
             if answer == "ok":
                 self.nothing_is_lost(self.delivered, request)
                 self.nothing_is_lost(self.redacted, request, _redacted)
+                self.nothing_is_lost(self.reordered, request, with_sorted_members, meaning)
             if answer in ("ok", "lose"):
                 self.catch_ups_mend(request, is_lost=answer == "lose")
             else:
@@ -239,8 +256,34 @@ class Conversations(RuleBasedStateMachine):
         if hasattr(self, "stage"):
             self.stage.flush()
             self.promises_hold()
+            self.two_sessions_can_be_deleted()
 
-    def nothing_is_lost(self, archive, request, downstream=lambda span: span):
+    def two_sessions_can_be_deleted(self):
+        """Those of the first holders that were named, on which the most may rely."""
+        spans = [view(span) for span in self.sink.delivered]
+        holders = [span_id for span in spans for _, span_id in holders_of(span)]
+        if not holders or self.spoiled:
+            return
+
+        def session_or_trace(span_id):
+            return self.tenants[span_id][1] or self.originals[span_id].context.trace_id
+
+        deleted = set(map(session_or_trace, holders[:2]))
+        kept = [span for span in self.sink.delivered if session_or_trace(_source(span)) not in deleted]
+        self.nothing_is_lost(Archive(), kept)
+        seen["deleted"] += 1
+
+    def holders_are_of_the_service(self, span):
+        for _, span_id in holders_of(view(span)):
+            assert self.stage.options.share_within == "service"
+            assert self.tenants[span_id][0] == self.tenants[_source(span)][0]
+            seen["borrowing"] += 1
+        if "freshspan.layout" in span.attributes:
+            lenders = {holder.pool for holder in layout.layout_of(span.attributes).holders}
+            if lenders & self.spoiled:
+                self.spoiled.add(span.attributes["freshspan.pool"])
+
+    def nothing_is_lost(self, archive, request, downstream=lambda span: span, contents=contents):
         request = [view(downstream(span)) for span in request]
         for span in request:
             archive.add(span)
@@ -266,7 +309,10 @@ class Conversations(RuleBasedStateMachine):
                 continue
             self.acknowledged[ledger] = number
             if number in (8, 24) and self.lost[ledger] and number not in self.lost[ledger]:
-                assert not any(state.gaps for state in self.delivered.restore(view(span)).lists.values())
+                restored = self.delivered.restore(view(span))
+                # What it borrowed from holders that were all lost is not its own to send again.
+                has_gaps = any(state.gaps for state in restored.lists.values())
+                assert not restored.missing_messages and (restored.missing_holders or not has_gaps)
                 seen["mended"] += 1
 
     def content_stays_where_it_was(self, span):

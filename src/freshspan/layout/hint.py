@@ -11,10 +11,11 @@ from typing import Any
 
 from openinference.semconv.trace import MessageAttributes, SpanAttributes
 
-from freshspan.conventions.kinds import Kind, kind_of
+from freshspan.conventions.kinds import Kind
 from freshspan.layout.attributes import METADATA_HINT
 from freshspan.layout.lists import find_lists
 from freshspan.layout.pieces import notes
+from freshspan.layout.recognising import kind_of_span
 from freshspan.layout.runs import MAX_ITEMS
 from freshspan.spans import Span
 
@@ -86,7 +87,7 @@ def left_over(span: Span) -> int:
     """
     attributes = span.attributes
     count = attributes[FLAT_KEY] if FLAT_KEY in attributes else _count_in_metadata(attributes)
-    if type(count) is not int or not 0 < count <= MAX_ITEMS or kind_of(attributes) is not Kind.CALL:
+    if type(count) is not int or not 0 < count <= MAX_ITEMS or kind_of_span(span) is not Kind.CALL:
         return 0
     found = find_lists(attributes, span.events, Kind.CALL)
     return count if found.histories or found.unreadable else 0

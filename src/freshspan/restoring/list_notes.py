@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from openinference.semconv.trace import SpanAttributes, ToolAttributes
 
 from freshspan.layout import Address
-from freshspan.layout.lists import SpanList, events, flat, in_event, json_text, reprs, structured
+from freshspan.layout.lists import SpanList, events, flat, in_event, json_text, python_text, reprs, structured
 from freshspan.layout.pieces import notes
 from freshspan.restoring import gap_notes, message_notes
 
@@ -28,7 +28,7 @@ class ItemKind(Enum):
 
 def item_kind(address: Address) -> ItemKind:
     """A layout does not say what a list holds, but the list's name does."""
-    path = () if address.codec.startswith(in_event.PREFIX) else address.path
+    path = in_event.inside(address).path
     name = [address.attribute, *(step for step in path if isinstance(step, str))][-1]
     if _TOOLS.search(name):
         return ItemKind.TOOL
@@ -59,7 +59,8 @@ def _in_message(note: str, codec: str, item: Any) -> Any:
     if codec == events.CODEC:
         attributes = {"content": "", **(item.attributes or {})}
         return replace(item, attributes=message_notes.in_message(note, attributes))
-    if codec == reprs.CODEC:
+    if codec in (python_text.CODEC, reprs.CODEC):
+        # A `repr` in which no text can be found gets the note as an item before it.
         return message_notes.in_repr(note, item) or f"'{note}', {item}"
     if codec in (json_text.CODEC, json_text.SINGLE_CODEC):
         return message_notes.in_json_message(note, item)
@@ -86,4 +87,6 @@ def _note_items(note: str, codec: str, found: SpanList, items: Sequence[Any]) ->
             isinstance(items[0], Mapping) if items else found.address.attribute.startswith("gen_ai.")
         )
         return [as_object if holds_objects else json.dumps(as_object)]
+    if codec in (python_text.CODEC, reprs.CODEC):
+        return [f"'{note}'"]
     return [] if codec == events.CODEC else [note]

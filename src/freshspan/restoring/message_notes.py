@@ -13,7 +13,8 @@ from freshspan.restoring import gap_notes
 #: The fields of a flat message that hold its text.
 _FLAT_TEXT = re.compile(r"(message\.)?content|message\.contents\.[0-9]+\.message_content\.text")
 #: Where the text begins in a message's `repr`, which may itself stand in a JSON string.
-_REPR_TEXT = re.compile(r"""\b(?:content|text)(?:=|': )\\?['"]""")
+#: It is a named field, or the second of a pair such as `('user', 'Hello')`.
+_REPR_TEXT = re.compile(r"""(?:\b(?:content|text)(?:=|': )|^[(\[]'\w+', )\\?['"]""")
 #: The members that may hold a message's text or its parts. The Responses API has a tool's in `output`.
 _TEXT_MEMBERS = (*PART_LISTS, "text", "output")
 
@@ -36,9 +37,13 @@ def in_json_message(note: str, text: str) -> str:
 
 
 def in_repr(note: str, text: str) -> str | None:
-    """None if the `repr` has no text."""
+    """None if the `repr` has no place for it."""
     found = _REPR_TEXT.search(text)
-    return f"{text[: found.end()]}{note} {text[found.end() :]}" if found else None
+    if found:
+        return f"{text[: found.end()]}{note} {text[found.end() :]}"
+    if text.startswith("{'"):
+        return f"{{'{gap_notes.MEMBER}': '{note}', {text[1:]}"
+    return None
 
 
 def in_message(note: str, message: Any) -> Any:

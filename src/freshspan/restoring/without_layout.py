@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from freshspan.conventions.kinds import kind_of
 from freshspan.conventions.lists import ListKind
 from freshspan.conventions.roles import INSTRUCTION
 from freshspan.layout import hint
 from freshspan.layout.attributes import MISSING
 from freshspan.layout.lists import find_lists
 from freshspan.layout.pieces import notes
+from freshspan.layout.recognising import kind_of_span
 from freshspan.restoring.gap_notes import counted
 from freshspan.restoring.list_notes import with_notes
 from freshspan.restoring.opened import count_in
@@ -51,7 +51,7 @@ def _with_history_noted(span: Span, omitted: int, notes_in_lists: bool) -> Span:
     hint.remove(attributes, hint.CREATED)
     if not omitted or not notes_in_lists:
         return span.with_content(attributes, span.events)
-    reading = find_lists(attributes, span.events, kind_of(attributes), frozenset([ListKind.HISTORY]))
+    reading = find_lists(attributes, span.events, kind_of_span(span), frozenset([ListKind.HISTORY]))
     body = reading.body()
     for found in reading.lists:
         items = [found.item(position) for position in range(len(found))]
