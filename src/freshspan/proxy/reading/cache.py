@@ -105,6 +105,3 @@ class CacheView:
 
     def put(self, key: Hashable, value: Any, size: int, expires: float) -> None:
         self._cache.put(self.generation, key, _Kept(value, size + _ENTRY_BYTES, expires))
-
-    def clear(self) -> None:
-        self._cache.clear()

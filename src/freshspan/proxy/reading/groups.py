@@ -1,6 +1,5 @@
 """Restore the spans of a reply. A span that cannot be restored whole says so, and the cause is counted."""
 
-import logging
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -19,8 +18,6 @@ _GROUPS_A_FETCH = 50
 _MAX_FAILURES = 3
 #: A restored span is held as it is, in the backend's shape, and as JSON.
 _COPIES_IN_A_REPLY = 3
-
-GroupKey = Group
 
 
 class Outcome(NamedTuple):
@@ -178,10 +175,6 @@ class ReplyRestorer:
         if failure is None:
             return Outcome(span, restored, expires)
         return Outcome(span, replace(restored, reason=str(failure)), expires, str(failure))
-
-
-def log_failure(error: SourceError) -> None:
-    logging.getLogger("freshspan").warning("spans went out as they are stored: %s", error)
 
 
 def _by_group(spans: Iterable[Span]) -> dict[Group, list[Span]]:

@@ -114,11 +114,7 @@ class Phoenix(Server):
         yield from self._by_ids("trace_id", {f"{trace_id:032x}" for trace_id, _ in parents - found})
 
     def spans_of_group(self, group: Group, example: Span) -> Iterator[Span]:
-        return self._decoded(self.span_dicts_of_group(group))
-
-    def span_dicts_of_group(self, group: Group) -> Iterator[Mapping[str, Any]]:
-        """The group's spans, as Phoenix's client would give them."""
-        return self._span_dicts(_in_group(group))
+        return self._spans(_in_group(group))
 
     def spans_elsewhere(self, group: Group, example: Span) -> Iterator[Span]:
         """A trace can be transferred, and is filed under the project of whichever span arrives first."""
@@ -175,11 +171,8 @@ class Phoenix(Server):
             yield from self._spans({field: ordered[start : start + _IDS_A_REQUEST]})
 
     def _spans(self, query: Mapping[str, Any]) -> Iterator[Span]:
-        return self._decoded(self._span_dicts(query))
-
-    def _decoded(self, spans: Iterable[Mapping[str, Any]]) -> Iterator[Span]:
         with decoding(f"a reply of {self._api.name}"):
-            yield from (phoenix_json.decode_span(span, self._origin) for span in spans)
+            yield from (phoenix_json.decode_span(span, self._origin) for span in self._span_dicts(query))
 
     def _span_dicts(self, query: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
         try:
