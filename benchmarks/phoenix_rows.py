@@ -14,7 +14,9 @@ from freshspan.conventions.flattening import nest
 from freshspan.sources.fields import EPOCH
 from freshspan.spans import Span
 
-_PROJECT = "INSERT INTO projects (name) VALUES (:name) RETURNING id"
+_PROJECT = """
+INSERT INTO projects (name) VALUES (:name) ON CONFLICT (name) DO UPDATE SET name = :name RETURNING id
+"""
 _SESSION = """
 INSERT INTO project_sessions (session_id, project_id, start_time, end_time)
 VALUES (:session, :project, :start, :end)
@@ -47,7 +49,7 @@ def engine_of(url: str) -> Engine:
 
 
 class ProjectWriter:
-    """Makes a project, and adds spans to it. The caller commits."""
+    """Adds spans to a project, which it makes if need be. The caller commits."""
 
     def __init__(self, connection: Connection, name: str) -> None:
         self._connection = connection

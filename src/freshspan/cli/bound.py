@@ -33,7 +33,7 @@ def bound(inputs: Inputs, output: str, options: Options) -> None:
     The spans may be in any order and in several files. They come out in the order given, and
     `freshspan restore` turns them back into the input.
 
-    For the spans in Phoenix's database, see `freshspan bound --in-place URL --help`.
+    For the spans in Phoenix's database, see `freshspan bound --in-place --help`.
     """
     with open_output(output, inputs.paths) as stream, open_spool() as spool:
         bounding = Bounding(spool, inputs)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -34,6 +34,8 @@ class WithInPlace(click.Command):
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
         if any(argument.partition("=")[0] == _FLAG for argument in args):
+            if "--help" in args or "-h" in args:
+                args = ["--help"]
             # click would quote a stray argument, and it may be the address with its password.
             return self._in_place.make_context(info_name, args, parent, allow_extra_args=True, **extra)
         if any(map(_DATABASE_ADDRESS.match, args)):
@@ -138,5 +140,7 @@ def _job(
 
 
 def _require(module: str) -> None:
-    if not find_spec(module):
-        raise click.ClickException(f"{_FLAG} needs {module}: pip install 'freshspan[database]'")
+    try:
+        import_module(module)
+    except ImportError:
+        raise click.ClickException(f"{_FLAG} needs {module}: pip install 'freshspan[database]'") from None

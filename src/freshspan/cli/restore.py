@@ -70,7 +70,7 @@ def restore(
     If a prompt cannot be completed, what there is of it is written and flagged, the missing calls are
     named on stderr, and the exit status is 1.
 
-    For the spans in Phoenix's database, see `freshspan restore --in-place URL --help`.
+    For the spans in Phoenix's database, see `freshspan restore --in-place --help`.
     """
     if not output and not send:
         raise click.UsageError("give -o OUT (- for standard output), --send URL, or both")

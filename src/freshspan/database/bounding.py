@@ -5,14 +5,15 @@ of a file are. What comes out is sorted by pool, read back, restored and compare
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 
 from freshspan.database.job import InPlaceJob, ProgressBar, SkipReason
 from freshspan.database.outlines import spool_outlines
-from freshspan.database.reading import IDS_A_QUERY, batches
+from freshspan.database.reading import StoredTrace
 from freshspan.database.rows import SpanRow
 from freshspan.database.writing import RowChanges
 from freshspan.engine import Options
@@ -24,9 +25,9 @@ from freshspan.sources.errors import SourceError
 from freshspan.spans import Span
 from freshspan.spans.ancestry import tenant_of
 
-#: A replay keeps a few hundred bytes for each of its spans. A conversation that reaches into the next
+#: A replay keeps several hundred bytes for each of its spans. A conversation that reaches into the next
 #: replay begins there with a whole call.
-_TRACES_A_REPLAY = 10_000
+_SPANS_A_REPLAY = 50_000
 #: How often a conversation is bounded, each time without the spans that did not come back exactly.
 _ATTEMPTS = 3
 
@@ -38,6 +39,8 @@ class _BoundedConversation:
     #: By row id: the span's number in the spool, and the digest of the row as it is now.
     numbers: dict[int, int] = field(default_factory=dict)
     digests: dict[int, bytes] = field(default_factory=dict)
+    #: The rows whose bounded form is no JSON that Phoenix could hold.
+    unwritable: set[int] = field(default_factory=set)
 
 
 def bound_in_place(job: InPlaceJob, options: Options, progress: ProgressBar) -> None:
@@ -47,13 +50,25 @@ def bound_in_place(job: InPlaceJob, options: Options, progress: ProgressBar) -> 
         bounder = _RowBounder(job, options, report)
         for project_rowid in job.project_rowids:
             traces = job.reader.traces_by_session(project_rowid, job.scope)
-            for session, members in groupby(traces, key=itemgetter(0)):
-                trace_rowids = batches((rowid for _, rowid in members), _TRACES_A_REPLAY)
+            for session, members in groupby(traces, key=attrgetter("session")):
                 if job.activity.has_session(session):
-                    bounder.skip_active_session(trace_rowids)
-                    continue
-                for batch in trace_rowids:
-                    bounder.bound_traces(batch)
+                    bounder.skip_active_session(sum(trace.selected_spans for trace in members))
+                else:
+                    for trace_rowids in _replays(members):
+                        bounder.bound_traces(trace_rowids)
+
+
+def _replays(traces: Iterable[StoredTrace]) -> Iterator[list[int]]:
+    """The row ids of the traces, in as few replays as memory allows."""
+    rowids, spans = [], 0
+    for trace in traces:
+        rowids.append(trace.rowid)
+        spans += trace.selected_spans
+        if spans >= _SPANS_A_REPLAY:
+            yield rowids
+            rowids, spans = [], 0
+    if rowids:
+        yield rowids
 
 
 class _RowBounder:
@@ -62,15 +77,8 @@ class _RowBounder:
         self._report = report
         self._spans_done = 0
 
-    def skip_active_session(self, batches_of_traces: Iterator[list[int]]) -> None:
-        job = self._job
-        spans = sum(
-            len(job.reader.rowids_in(trace_rowids, job.scope))
-            for batch in batches_of_traces
-            for trace_rowids in batches(batch, IDS_A_QUERY)
-        )
-        if spans:
-            self._summary.skip_conversation(SkipReason.ACTIVE, spans)
+    def skip_active_session(self, spans: int) -> None:
+        self._summary.skip_conversation(SkipReason.ACTIVE, spans)
         self._advance(spans)
 
     def bound_traces(self, trace_rowids: Sequence[int]) -> None:
@@ -125,11 +133,16 @@ class _RowBounder:
         row: SpanRow = played.span.original
         heading, activity = row.heading, self._job.activity
         session = tenant_of(played.lineage.facts).session
-        if activity.has_trace(heading.trace_rowid) or activity.has_session(session):
+        if activity.has_span(heading) or activity.has_session(session):
             conversation.is_active = True
-        conversation.changes.update(heading, row.content().size, row.holding(bounded).content())
         conversation.numbers[heading.rowid] = played.number
-        conversation.digests[heading.rowid] = row.digest()
+        try:
+            conversation.digests[heading.rowid] = row.digest()
+            size, content = row.content().size, row.holding(bounded).content()
+        except SourceError:
+            conversation.unwritable.add(heading.rowid)
+        else:
+            conversation.changes.update(heading, size, content)
 
     def _finish(self, conversation: _BoundedConversation) -> list[int]:
         """Write or skip the conversation. Returns the numbers of any spans that are to be bounded again."""
@@ -138,7 +151,7 @@ class _RowBounder:
             self._summary.skip_conversation(SkipReason.ACTIVE, len(numbers))
         elif changes.bytes_after >= changes.bytes_before:
             self._summary.skipped_spans[SkipReason.NO_GAIN] += len(numbers)
-        elif inexact := _inexact_rows(conversation):
+        elif inexact := conversation.unwritable or _inexact_rows(conversation):
             # Those stay whole and without numbers, so the others must not rely on them.
             self._summary.skipped_spans[SkipReason.NOT_EXACT] += len(inexact)
             return [number for rowid, number in numbers.items() if rowid not in inexact]
@@ -153,11 +166,15 @@ class _RowBounder:
 
 def _inexact_rows(conversation: _BoundedConversation) -> set[int]:
     """The rows that `restore` would not give back as they are, from the very bytes that are to be written."""
-    spans = [SpanRow.parse(heading, *content).span() for heading, content in conversation.changes.updates()]
-    archive, inexact = Archive(spans), set()
-    for span in spans:
+    spans = {}
+    for heading, content in conversation.changes.updates():
+        with suppress(SourceError):
+            spans[heading.rowid] = SpanRow.parse(heading, *content).span()
+    archive, inexact = Archive(spans.values()), set(conversation.digests)
+    for rowid, span in spans.items():
         row: SpanRow = span.original
         restored = archive.restore(span)
-        if restored.missing or row.holding(restored.span).digest() != conversation.digests[row.heading.rowid]:
-            inexact.add(row.heading.rowid)
+        with suppress(SourceError):
+            if not restored.missing and row.holding(restored.span).digest() == conversation.digests[rowid]:
+                inexact.remove(rowid)
     return inexact

@@ -74,7 +74,7 @@ class Census:
         # A span of the lossy window is in no group.
         key = repr(group_of(span) or heading.trace_rowid)
         is_selected = row.project_rowid in self._project_rowids and job.scope.times.admits(span)
-        is_active = job.activity.has_trace(heading.trace_rowid) or job.activity.has_session(row.session)
+        is_active = job.activity.has_span(heading) or job.activity.has_session(row.session)
         member = key, heading.rowid, _ids(span.trace_id, span.span_id), is_selected, is_active
         self._index.execute("INSERT INTO members VALUES (?, ?, ?, ?, ?)", member)
         named = [(key, _ids(*holder)) for holder in holders_of(span)]

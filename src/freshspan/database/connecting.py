@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, NullPool, create_engine, false, func, select, update
+from sqlalchemy import Connection, NullPool, create_engine, event, false, func, select, update
 from sqlalchemy.exc import DBAPIError
 
 from freshspan.database.address import DatabaseAddress, PostgresAddress, SqliteAddress
@@ -39,6 +39,13 @@ def connected(address: DatabaseAddress, *, writes: bool) -> Iterator[Connection]
 
 @contextmanager
 def _sqlite(address: SqliteAddress, writes: bool) -> Iterator[Connection]:
+    try:
+        # For a file that it may only read, SQLite would report a failing disk.
+        address.path.open("r+b" if writes else "rb").close()
+    except OSError as error:
+        raise DatabaseError(
+            f"cannot open it for {'writing' if writes else 'reading'}: {error.strerror}"
+        ) from None
     # Neither mode creates a database. On closing, `rw` moves a write-ahead log into the file, and `ro`
     # leaves an empty log behind where there was none.
     has_log = address.path.with_name(f"{address.path.name}-wal").exists()
@@ -65,9 +72,11 @@ def _postgres(address: PostgresAddress) -> Iterator[Connection]:
     url = address.url.set(query={**defaults, **address.url.query})
     # Whatever the role's default: a write must see the newest version of each row that it locks.
     engine = create_engine(url, isolation_level="READ COMMITTED", **_ENGINE_SETTINGS)
+    settings = {"lock_timeout": f"{_PATIENCE_SECONDS}s"}
+    if address.schema:
+        settings["search_path"] = address.schema
+    # For one transaction at a time: behind a pooler, Phoenix may be given this connection next.
+    set_locally = select(*(func.set_config(name, value, True) for name, value in settings.items()))
+    event.listen(engine, "begin", lambda connection: connection.execute(set_locally))
     with engine.connect() as connection:
-        connection.execute(select(func.set_config("lock_timeout", f"{_PATIENCE_SECONDS}s", False)))
-        if address.schema:
-            connection.execute(select(func.set_config("search_path", address.schema, False)))
-        connection.commit()
         yield connection

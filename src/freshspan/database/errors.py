@@ -6,6 +6,7 @@ from sqlalchemy.exc import DBAPIError
 
 _LOCKED = "another process holds a lock on Phoenix's tables; try again when it is done"
 _IN_USE = "another process has it open; stop Phoenix, and try again"
+_READ_ONLY = "you have no right to write to its folder, or to the files beside it"
 _FULL = "its disk is full; make some room, and run the command again to finish"
 
 #: By SQLite's own message. Python gives its error codes only from 3.11.
@@ -13,8 +14,8 @@ _SQLITE_CAUSES = {
     "database is locked": _IN_USE,
     "database or disk is full": _FULL,
     "disk I/O error": "its disk is full or failing (disk I/O error)",
-    "attempt to write a readonly database": "you have no right to write to the file or to its folder",
-    "unable to open database file": "there is no such file, or you have no right to open it",
+    "attempt to write a readonly database": _READ_ONLY,
+    "unable to open database file": _READ_ONLY,
     "file is not a database": "the file is not an SQLite database",
 }
 #: By SQLSTATE. Postgres's own message follows in brackets.

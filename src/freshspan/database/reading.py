@@ -26,6 +26,14 @@ IDS_A_QUERY = 500
 _LISTED_PROJECTS = 20
 
 _SPANS_WITH_TRACES = spans.join(traces, traces.c.id == spans.c.trace_rowid)
+_TRACES_WITH_SESSIONS = traces.outerjoin(sessions, sessions.c.id == traces.c.project_session_rowid)
+
+
+class StoredTrace(NamedTuple):
+    rowid: int
+    #: The session under which Phoenix has filed it.
+    session: str | None
+    selected_spans: int
 
 
 class BoundedRow(NamedTuple):
@@ -81,23 +89,24 @@ class TableReader:
         counts = (self._all(query.where(traces.c.project_rowid == each))[0][0] for each in project_rowids)
         return sum(counts)
 
-    def traces_by_session(self, project_rowid: int, scope: RowScope) -> Iterator[tuple[str | None, int]]:
-        """Session and row id of each trace, by session and then by time.
+    def traces_by_session(self, project_rowid: int, scope: RowScope) -> Iterator[StoredTrace]:
+        """The traces that have a selected span, by session and then by time.
 
-        The ids go through a temporary file: a cursor that stayed open would hold up Postgres's vacuum.
+        They go through a temporary file: a cursor that stayed open would hold up Postgres's vacuum.
         """
+        selected = select(func.count()).where(spans.c.trace_rowid == traces.c.id, *scope.of_spans())
         query = (
-            select(sessions.c.session_id, traces.c.id)
-            .select_from(traces.outerjoin(sessions, sessions.c.id == traces.c.project_session_rowid))
+            select(traces.c.id, sessions.c.session_id, selected.scalar_subquery())
+            .select_from(_TRACES_WITH_SESSIONS)
             .where(traces.c.project_rowid == project_rowid, *scope.of_traces())
             .order_by(traces.c.project_session_rowid, traces.c.start_time, traces.c.id)
         )
         with open_shelf() as shelf:
             with self._connection.begin():
                 result = self._connection.execute(query.execution_options(yield_per=IDS_A_QUERY))
-                pages = [shelf.put(list(map(tuple, page))) for page in result.partitions()]
+                pages = [shelf.put(list(map(StoredTrace._make, page))) for page in result.partitions()]
             for page in pages:
-                yield from shelf.get(page)
+                yield from (trace for trace in shelf.get(page) if trace.selected_spans)
 
     def headings_in(self, trace_rowids: Sequence[int]) -> list[tuple[RowHeading, bool]]:
         """For each span of these traces, also whether its events may hold a mark."""
@@ -115,12 +124,11 @@ class TableReader:
 
     def traces_ending_after(self, time: datetime) -> list[tuple[int, str | None]]:
         """Row id and session of each, in all projects."""
-        with_sessions = traces.outerjoin(sessions, sessions.c.id == traces.c.project_session_rowid)
-        query = select(traces.c.id, sessions.c.session_id).select_from(with_sessions)
+        query = select(traces.c.id, sessions.c.session_id).select_from(_TRACES_WITH_SESSIONS)
         return self._all(query.where(traces.c.end_time > time))
 
-    def rowids_in(self, trace_rowids: Sequence[int], scope: RowScope) -> list[int]:
-        query = select(spans.c.id).where(spans.c.trace_rowid.in_(trace_rowids), *scope.of_spans())
+    def rowids_in(self, trace_rowids: Sequence[int]) -> list[int]:
+        query = select(spans.c.id).where(spans.c.trace_rowid.in_(trace_rowids))
         return [rowid for (rowid,) in self._all(query)]
 
     def last_rowid(self) -> int:

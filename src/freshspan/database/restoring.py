@@ -1,6 +1,7 @@
 """Restore the spans in Phoenix's database, a conversation at a time, and those with holders last."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from freshspan.database.activity import own_session
 from freshspan.database.census import Census, StoredConversation
@@ -100,7 +101,9 @@ class _RowRestorer:
                     self._job.summary.incomplete.append(restored.describe())
                 raise _LeftBounded(SkipReason.INCOMPLETE)
             incomplete += bool(restored.missing)
-            changes.update(row.heading, row.content().size, row.holding(restored.span).content())
+            with _converting():
+                content = row.holding(restored.span).content()
+            changes.update(row.heading, row.content().size, content)
         return incomplete
 
     def _read(self, rowids: Iterable[int]) -> list[Span]:
@@ -108,11 +111,17 @@ class _RowRestorer:
         for row in self._job.reader.rows(rowids):
             if row is None:
                 raise _LeftBounded(SkipReason.CHANGED_MEANWHILE)
-            try:
+            with _converting():
                 spans.append(row.span())
-            except SourceError:
-                raise _LeftBounded(SkipReason.UNREADABLE) from None
         return spans
+
+
+@contextmanager
+def _converting() -> Iterator[None]:
+    try:
+        yield
+    except SourceError:
+        raise _LeftBounded(SkipReason.UNREADABLE) from None
 
 
 def _last_calls(spans: Iterable[Span]) -> dict[object, int]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
+from openinference.semconv.trace import SpanAttributes
 from xxhash import xxh3_128_digest
 
 from freshspan.otlp.json_messages import parse_id
@@ -22,6 +23,7 @@ from freshspan.sources.phoenix.gen_ai import derived_keys
 from freshspan.sources.phoenix.nesting import renested
 from freshspan.spans import Span
 
+_A_ROW = "a row of Phoenix"
 _canonical_json = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -44,7 +46,7 @@ class RowHeading(NamedTuple):
 
         They tell what it is, whose it is, and how it was bounded. Raises `SourceError`.
         """
-        with decoding(f"row {self.rowid}"):
+        with decoding(_A_ROW):
             return Span(
                 self.name,
                 parse_id(self.trace_id, TRACE_ID_BYTES),
@@ -70,13 +72,14 @@ class RowContent(NamedTuple):
 
 
 class SpanRow:
+    """Each method raises `SourceError` for content that it cannot convert."""
+
     def __init__(self, heading: RowHeading, attributes: Mapping[str, Any], events: list[Any]) -> None:
         self.heading, self._attributes, self._events = heading, attributes, events
 
     @classmethod
     def parse(cls, heading: RowHeading, attributes: str | bytes, events: str | bytes) -> "SpanRow":
-        """Raises `SourceError`."""
-        with decoding(f"row {heading.rowid}"):
+        with decoding(_A_ROW):
             parsed = msgspec.json.decode(attributes, type=dict[str, Any])
             return cls(heading, parsed, msgspec.json.decode(events, type=list[Any]))
 
@@ -86,35 +89,42 @@ class SpanRow:
 
     def content(self) -> RowContent:
         """As compact as Phoenix writes it."""
-        return RowContent(msgspec.json.encode(self._attributes), msgspec.json.encode(self._events))
+        with decoding(_A_ROW):
+            return RowContent(msgspec.json.encode(self._attributes), msgspec.json.encode(self._events))
 
     def digest(self) -> bytes:
         """Equal for equal JSON values. Neither Phoenix nor Postgres keeps the order of members."""
-        return xxh3_128_digest(_canonical_json([self._attributes, self._events]))
+        with decoding(_A_ROW):
+            return xxh3_128_digest(_canonical_json([self._attributes, self._events]))
 
     def outline(self) -> Span:
         return self.heading.outline(self._attributes, self._events)
 
     def span(self) -> Span:
-        """The span as every reader of Phoenix sees it. Its `original` is this row. Raises `SourceError`."""
-        with decoding(f"row {self.heading.rowid}"):
+        """The span as every reader of Phoenix sees it. Its `original` is this row."""
+        with decoding(_A_ROW):
             return replace(phoenix_json.decode_span(self._record), original=self)
 
     def span_as_sent(self) -> Span:
         """As `span`, without what Phoenix derived from `gen_ai.*`. That is derived again, not restored."""
         span = self.span()
-        with decoding(f"row {self.heading.rowid}"):
+        with decoding(_A_ROW):
             derived = set(derived_keys(self._record["attributes"]))
-        if not derived:
-            return span
         attributes = {key: value for key, value in span.attributes.items() if key not in derived}
+        if isinstance(self._attributes.get(SpanAttributes.METADATA), dict):
+            # Flat attributes cannot show an empty object, and restoring must know that it was there.
+            attributes.setdefault(SpanAttributes.METADATA, "{}")
         return span.with_content(attributes, span.events)
 
     def holding(self, span: Span) -> "SpanRow":
         """This row as it would be, had Phoenix been sent that form of its span."""
-        record = as_phoenix(self._record, span)
-        attributes = renested(self._attributes, self._record["attributes"], record["attributes"])
-        return SpanRow(self.heading, attributes, record["events"])
+        with decoding(_A_ROW):
+            record = as_phoenix(self._record, span)
+            before, after = self._record["attributes"], record["attributes"]
+            if _is_from_before_deriving(before):
+                for key in set(derived_keys(after)).difference(span.attributes):
+                    del after[key]
+            return SpanRow(self.heading, renested(self._attributes, before, after), record["events"])
 
     @cached_property
     def _record(self) -> dict[str, Any]:
@@ -129,6 +139,11 @@ class SpanRow:
             "attributes": shapes.flatten_all(self._attributes),
             "events": self._events,
         }
+
+
+def _is_from_before_deriving(stored: Mapping[str, Any]) -> bool:
+    """Whether it was stored by a Phoenix that did not yet read `gen_ai.*`. Later ones derive a kind too."""
+    return SpanAttributes.OPENINFERENCE_SPAN_KIND not in stored and not derived_keys(stored)
 
 
 def _plain_values(prefix: str, nested: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
