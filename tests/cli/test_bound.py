@@ -10,7 +10,7 @@ from freshspan import restore
 from freshspan.cli import main
 from freshspan.layout.attributes import BOOKKEEPING
 from freshspan.sources.files.reading import read_spans
-from support.chat import dialogue
+from support.chat import dialogue, llm_attributes, tool
 from support.replay import CAPTURES
 from support.rig import Rig, edited
 from support.stored import contents, conversation, saved, span
@@ -138,3 +138,24 @@ def test_fields_that_the_sdk_cannot_hold_survive(stock, out, tmp_path):
         assert group["resource"]["entityRefs"] == references
     for each in group["scopeSpans"][0]["spans"]:
         assert ({name: each[name] for name in odd}, each.get("kind", 0)) == (odd, 0)
+
+
+def test_sessions_share_their_tools_and_one_session_restores_with_its_holders(tmp_path, out):
+    tools = [tool(f"tool_{number}" * 20) for number in range(8)]
+    sessions = [
+        [
+            span(llm_attributes(dialogue(turn, f"s{n}"), tools, f"s{n}"), 10 * n + turn, trace_id=n + 1)
+            for turn in (1, 2)
+        ]
+        for n in range(12)
+    ]
+    stock = saved([each for calls in sessions for each in calls], tmp_path / "stock.jsonl")
+    apart, back = tmp_path / "apart.jsonl", tmp_path / "back.jsonl"
+    run("bound", stock, "-o", apart, "--window", "delta")
+    assert run("bound", stock, "-o", out, "--window", "delta", "--share-within", "service").exit_code == 0
+    assert out.stat().st_size < 0.7 * apart.stat().st_size
+
+    assert run("restore", out, "-o", back).exit_code == 0
+    assert contents(read_spans(back)) == contents(read_spans(stock))
+    assert run("restore", out, "--session", "s9", "-o", back).exit_code == 0
+    assert contents(read_spans(back)) == contents(sessions[9])

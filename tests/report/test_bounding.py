@@ -1,3 +1,4 @@
+import json
 import random
 import tempfile
 
@@ -12,10 +13,10 @@ from freshspan.sdk.spans import view
 from freshspan.sources import SourceError
 from freshspan.sources.files.reading import read_spans
 from freshspan.spans.sizes import span_size
-from support.chat import dialogue, llm_attributes, user
+from support.chat import dialogue, llm_attributes, tool, user
 from support.replay import CAPTURES, replay
 from support.rig import Rig
-from support.stored import agent, bounded, contents, conversation, span
+from support.stored import agent, bounded, contents, conversation, reported, span
 
 STACKS = sorted(path.name.split(".")[0] for path in CAPTURES.glob("*.otlp.jsonl.gz"))
 FOUR_TURNS = [dialogue(turns) for turns in range(1, 5)]
@@ -159,3 +160,16 @@ def test_sizes_equal_the_encoders():
     for each in [odd, *read_spans(CAPTURES / "pydantic-ai.otlp.jsonl.gz")]:
         (scope,) = encode_spans([each]).resource_spans[0].scope_spans
         assert span_size(view(each)) == type(scope)(spans=scope.spans).ByteSize()
+
+
+def test_a_report_restores_spans_that_are_no_model_calls_through_their_holders():
+    tools = [tool(f"tool_{number}" * 20) for number in range(8)]
+    spans = []
+    for n in range(5):
+        spans.append(span(llm_attributes(dialogue(1, f"s{n}"), tools, f"s{n}"), 10 * n + 1, trace_id=n + 1))
+        state = {"openinference.span.kind": "CHAIN", "session.id": f"s{n}", "input.value": json.dumps(tools)}
+        spans.append(span(state, 10 * n + 2, trace_id=n + 1))
+    shared = bounded(spans, window="delta", share_within="service")
+    found = reported(shared).bounded
+    assert found.restorable == found.spans == 10
+    assert reported(shared[6:]).bounded.restorable == 0

@@ -35,7 +35,8 @@ CREATE TABLE traces (
 CREATE TABLE spans (
     id {key}, trace_rowid INT, span_id VARCHAR UNIQUE, parent_id VARCHAR, name VARCHAR, span_kind VARCHAR,
     start_time {time}, end_time {time}, attributes JSONB, events JSONB, status_message VARCHAR,
-    cumulative_error_count INT, cumulative_llm_token_count_prompt INT, cumulative_llm_token_count_completion INT
+    cumulative_error_count INT,
+    cumulative_llm_token_count_prompt INT, cumulative_llm_token_count_completion INT
 )
 """
 _ids = count(1)
@@ -69,7 +70,7 @@ class Tables:
                 writer.add(span)
 
     def contents(self):
-        """By span id, the attributes and events. They are sorted JSON text, in which 1, 1.0 and true differ."""
+        """By span id, the attributes and events. They are JSON text, in which 1, 1.0 and true differ."""
         rows = self.execute("SELECT span_id, CAST(attributes AS TEXT), CAST(events AS TEXT) FROM spans")
         return {span_id: json.dumps(list(map(json.loads, row)), sort_keys=True) for span_id, *row in rows}
 

@@ -16,8 +16,10 @@ class Bounding:
     """`run` it, then iterate for the spans in the order given. Figures count each distinct span once."""
 
     def __init__(self, spool: Spool, spans: Iterable[Span]) -> None:
-        self._spool, self._arrivals = spool, array("q", map(spool.add, spans))
-        #: By a span's number, the numbers of what takes its place. Arrays take 16 bytes a span.
+        self._spool = spool
+        # Arrays, since lists would take several times the memory.
+        self._arrivals = array("q", map(spool.add, spans))
+        #: By a span's number, the first and last numbers of what takes its place. At first, its own.
         self._firsts = array("q", range(max(self._arrivals, default=0) + 1))
         self._lasts = self._firsts[:]
         self.bounded = self.already_bounded = self.bytes_before = self.bytes_after = 0
@@ -25,14 +27,17 @@ class Bounding:
     def run(self, options: Options, on_progress: Callable[[int], None]) -> None:
         """A file loses no request, so nothing is resent."""
         replay = Replay(self._spool, [replace(options, resend=False)])
-        for done, (number, span, _, (exported,)) in enumerate(replay.play(self._spool.span)):
-            self.bytes_before += (size := span_size(span))
-            if exported[-1] is span:
-                self.already_bounded += is_bounded(span)
+        for done, played in enumerate(replay.play(self._spool.span), 1):
+            (exported,) = played.exported
+            size = span_size(played.span)
+            self.bytes_before += size
+            if exported[-1] is played.span:
+                self.already_bounded += is_bounded(played.span)
                 self.bytes_after += size
             else:
                 numbers = list(map(self._spool.keep, exported))
-                self._firsts[number], self._lasts[number] = numbers[0], numbers[-1]
+                self._firsts[played.number] = numbers[0]
+                self._lasts[played.number] = numbers[-1]
                 self.bounded += 1
                 self.bytes_after += sum(map(span_size, exported))
             on_progress(done)

@@ -26,7 +26,10 @@ class Played(NamedTuple):
 
 
 class Replay:
-    """One engine for each of `options`. Each span goes in a request of its own, which is delivered."""
+    """One engine for each of `options`. Each span goes in a request of its own, which is delivered.
+
+    So any three sessions can hold what the service shares, since holders must be of three requests.
+    """
 
     def __init__(self, spool: Spool, options: Sequence[Options]) -> None:
         self._spool, self._now = spool, 0.0
@@ -58,13 +61,19 @@ class Replay:
 
 def latest_marks(spool: Spool, options: Options) -> dict[int, float]:
     """By a span's number, when the last compaction that reaches it was marked."""
+    if not spool.has_marks:
+        return {}
     replay = Replay(spool, [replace(options, window="full")])
-    played, place = replay.play(spool.span) if spool.has_marks else (), replay.engines[0].places.place
-    return {each.number: place(each.span, each.lineage, b"").epoch.begin for each in played}
+    (engine,) = replay.engines
+    return {
+        played.number: engine.places.place(played.span, played.lineage, b"").epoch.begin
+        for played in replay.play(spool.span)
+    }
 
 
 def _export(engine: Engine, span: Span, lineage: Lineage) -> list[Span]:
-    exported, batch = [], engine.batch([span], [lineage])
+    batch = engine.batch([span], [lineage])
+    exported = []
     while batch and (request := batch.next_request()):
         exported += request.spans
         batch.delivered()

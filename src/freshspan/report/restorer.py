@@ -2,22 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
-from itertools import chain
 
 from freshspan.layout.attributes import FRESH, FRESHNESS, LAYOUT
 from freshspan.report.findings import Bounded
 from freshspan.report.spool import Spool
-from freshspan.restoring import Archive, Restored, group_of, is_bounded, is_history_span
+from freshspan.restoring import Archive, Restored, group_of, holders_of, is_bounded, is_history_span
+from freshspan.sources.selection import Ids, ids_of
 from freshspan.spans import Span
 from freshspan.spans.sizes import span_size
 
+#: How many incomplete spans get a line of their own.
 _EXPLAINED = 3
 
 
 class Restorer:
     def __init__(self, spool: Spool) -> None:
         self._spool, self._bounded = spool, Bounded()
+        #: The numbers of each group's spans, and the holders that those name.
         self._groups: dict[Hashable, list[int]] = defaultdict(list)
+        self._holders: dict[Hashable, set[Ids]] = defaultdict(set)
+        #: A program that seeds `random` repeats its ids, so there may be several spans with a holder's.
+        self._numbers_by_ids: dict[Ids, list[int]] = defaultdict(list)
         #: The wanted spans that are still to be counted, and whether each is of the `lossy` window.
         self._pending: dict[int, bool] = {}
         #: By number, the size of each bounded span once restored.
@@ -28,6 +33,9 @@ class Restorer:
             return
         group = group_of(span)
         self._groups[group or number].append(number)
+        self._numbers_by_ids[ids_of(span)].append(number)
+        if holders := holders_of(span):
+            self._holders[group].update(holders)
         if is_history_span(span):
             self.sizes[number] = 0
         elif wanted:
@@ -39,7 +47,8 @@ class Restorer:
         """Take a span that has been restored elsewhere, to save doing it again."""
         if number not in self._pending:
             return
-        bounded, is_lossy = self._bounded, self._pending.pop(number)
+        bounded = self._bounded
+        is_lossy = self._pending.pop(number)
         self.sizes[number] = span_size(restored.span)
         if not restored.missing:
             bounded.restorable += 1
@@ -50,18 +59,29 @@ class Restorer:
 
     def finish(self) -> Bounded | None:
         """Count the spans that are left. None if no span is bounded."""
-        for members in self._groups.values():
-            if pending := list(filter(self._pending.__contains__, members)):
-                archive = self._archive(members)
+        for group, members in self._groups.items():
+            if pending := [number for number in members if number in self._pending]:
+                archive = self._archive([group])
                 for number in pending:
                     self.count(number, archive.restore(self._spool.span(number)))
         return self._bounded if self._bounded.spans else None
 
     def loader(self, numbers: Collection[int]) -> Callable[[int], Span | None]:
         """A function that gives each of these spans restored, and None for one that only carries history."""
-        needed = (members for members in self._groups.values() if any(each in numbers for each in members))
-        archive = self._archive(chain.from_iterable(needed))
-        return lambda n: None if self.sizes.get(n) == 0 else archive.restore(self._spool.span(n)).span
+        needed = [group for group, members in self._groups.items() if any(n in numbers for n in members)]
+        archive = self._archive(needed)
 
-    def _archive(self, numbers: Iterable[int]) -> Archive:
-        return Archive(map(self._spool.span, numbers))
+        def load(number: int) -> Span | None:
+            span = self._spool.span(number)
+            return None if is_history_span(span) else archive.restore(span).span
+
+        return load
+
+    def _archive(self, groups: Iterable[Hashable]) -> Archive:
+        """The spans of these groups, and the holders that they name."""
+        numbers: set[int] = set()
+        for group in groups:
+            numbers.update(self._groups[group])
+            for ids in self._holders.get(group, ()):
+                numbers.update(self._numbers_by_ids.get(ids, ()))
+        return Archive(map(self._spool.span, sorted(numbers)))
