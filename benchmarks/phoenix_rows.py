@@ -4,14 +4,13 @@ It covers OpenInference spans with dense indices. A test compares its rows with 
 """
 
 import json
-from datetime import datetime, timedelta
+from datetime import datetime, timezone
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Engine, NullPool, create_engine, make_url, text
 
 from freshspan.conventions.flattening import nest
-from freshspan.sources.fields import EPOCH
 from freshspan.spans import Span
 
 _PROJECT = """
@@ -97,7 +96,7 @@ def _events(span: Span) -> list[dict[str, Any]]:
 
 
 def _moment(nanoseconds: int) -> datetime:
-    return EPOCH + timedelta(microseconds=nanoseconds // 1000)
+    return datetime.fromtimestamp(nanoseconds / 1e9, timezone.utc)
 
 
 def _column(nanoseconds: int) -> str:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from itertools import count
 
 from click.testing import CliRunner
-from sqlalchemy import MetaData, text
+from sqlalchemy import inspect, text
 
 from benchmarks.phoenix_rows import ProjectWriter, engine_of
 from freshspan.cli import main
@@ -88,14 +88,12 @@ class Tables:
 
     def all_but_contents(self):
         """Every row of every table, without the two columns that may change."""
-        metadata = MetaData()
-        with self.engine.connect() as connection:
-            metadata.reflect(connection)
         rows = {}
-        for name, table in metadata.tables.items():
-            skipped = ("attributes", "events") if name == "spans" else ()
-            columns = ", ".join(f'CAST("{each}" AS TEXT)' for each in table.c.keys() if each not in skipped)  # noqa: SIM118
-            rows[name] = sorted(self.execute(f'SELECT {columns} FROM "{name}"'), key=repr)
+        with self.engine.connect() as connection:
+            for name in inspect(connection).get_table_names():
+                skipped = {"attributes", "events"} if name == "spans" else set()
+                found = connection.execute(text(f'SELECT * FROM "{name}"')).mappings()
+                rows[name] = sorted(repr([row[key] for key in row if key not in skipped]) for row in found)
         return rows
 
     def run(self, command, *arguments, status=0):
