@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from freshspan.database import job
 from freshspan.database.ordering import borrowers_first
@@ -177,3 +179,11 @@ def test_one_holder_is_enough(tables, whole):
 def test_conversations_that_hold_for_each_other_share_a_step():
     relies_on = {"a": {"b"}, "b": {"c"}, "c": {"d", "e"}, "d": {"b", "c"}, "e": set()}
     assert list(map(sorted, borrowers_first(relies_on))) == [["a"], ["b", "c", "d"], ["e"]]
+
+
+@given(st.fixed_dictionaries({key: st.sets(st.sampled_from("abcdefg"), max_size=2) for key in "abcdefg"}))
+def test_no_conversation_comes_after_one_that_it_relies_on(relies_on):
+    steps = list(borrowers_first(relies_on))
+    assert sorted(key for step in steps for key in step) == list("abcdefg")
+    step_of = {key: number for number, step in enumerate(steps) for key in step}
+    assert all(step_of[key] <= step_of[other] for key, others in relies_on.items() for other in others)
