@@ -16,7 +16,17 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGES = (ROOT / "docs/benchmarks.md", ROOT / "README.md")
 PLOT = ROOT / "docs/images/bytes-per-call.png"
 #: Each is a module of this package. One that sets NEEDS_SERVERS runs only under scripts/servers.
-PARTS = ("savings", "loss", "overhead", "scaling", "state", "phoenix", "proxy_sending", "proxy_reading")
+PARTS = (
+    "savings",
+    "loss",
+    "overhead",
+    "scaling",
+    "state",
+    "database_size",
+    "proxy_sending",
+    "proxy_reading",
+    "reading_back",
+)
 
 _INSTALL = "pip install '.[bench]'"
 
@@ -30,8 +40,8 @@ def main(paths: Sequence[Path], only: Sequence[str], plot: Path | None, update: 
     """Measure tracing with and without freshspan, and print Markdown.
 
     Each PATH is a file, or a folder of them. NAME.otlp.jsonl holds traces. Any other NAME.jsonl holds one
-    conversation a line. Both may be gzipped, and traces may be under xz. With no conversations, generated
-    ones are used.
+    conversation a line. Both may be under gzip or xz. A file of 100 conversations or more stands for the
+    sessions of one service. With no conversations, generated ones are used.
 
     \b
     A conversation is a JSON object with

@@ -47,7 +47,7 @@ def run(data: Data, plots: Sequence[Path] = ()) -> page.Sections:
         from benchmarks.plot import draw  # matplotlib is optional
 
         draw({result.name: result.call_bytes for result in conversations}, path)
-    sections = {"summary": _summary(runs, conversations), "savings": _table([*runs, *conversations])}
+    sections = {"savings": _table([*runs, *conversations])}
     if HAS_RELAY:
         sections["relay"] = _relay(data.conversations)
     return sections
@@ -110,16 +110,6 @@ def _digests(spans: Iterable[Span]) -> Counter[int]:
         return hash((span.name, texts, repr(events)))
 
     return Counter(map(digest, spans))
-
-
-def _summary(runs: Sequence[Result], conversations: Sequence[Result]) -> str:
-    """For the README, which leads with the traces that most users have."""
-    shown = {"Defaults": TURN, '`window="delta"`': DELTA, "gzip alone": GZIP, "Defaults + gzip": TURN_GZIP}
-    rows = []
-    for title, results in (("Whole traces", runs), ("Model calls alone", conversations)):
-        rows += [[f"**{title}**", "", *[""] * len(shown)]] if results else []
-        rows += [[page.text(each.name), each.calls, *map(each.saving, shown.values())] for each in results]
-    return page.table(["Times fewer OTLP bytes", "Calls per conversation", *shown], rows)
 
 
 def _table(results: Sequence[Result]) -> str:

@@ -1,6 +1,7 @@
 """Conversations to measure on, and the model calls that they are made of."""
 
 import gzip
+import lzma
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ import msgspec
 from freshspan.demo.recording import call_attributes
 
 MODEL = "gpt-4.1"
+_OPENERS = {".gz": gzip.open, ".xz": lzma.open}
 
 Message = dict[str, Any]
 
@@ -104,14 +106,14 @@ class _Shape(msgspec.Struct):
 def read(path: Path) -> Workload:
     conversations, place = [], str(path)
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as lines:
+        with _OPENERS.get(path.suffix, open)(path, "rt", encoding="utf-8-sig") as lines:
             for number, line in enumerate(lines, 1):
                 place = f"{path}, line {number}"
                 if line.strip():
                     conversations.append(_checked(msgspec.json.decode(line, type=Conversation)))
-    except (OSError, EOFError, ValueError, msgspec.DecodeError) as error:
+    except (OSError, EOFError, ValueError, lzma.LZMAError, msgspec.DecodeError) as error:
         raise click.ClickException(f"{place}: {error}") from None
-    workload = Workload(path.name.removesuffix(".gz").removesuffix(".jsonl"), conversations)
+    workload = Workload(path.name.partition(".jsonl")[0], conversations)
     if not workload.count_calls():
         raise click.ClickException(f"{path}: no assistant message follows another message")
     return workload
