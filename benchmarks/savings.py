@@ -117,13 +117,16 @@ def _table(results: Sequence[Result]) -> str:
     rows = [
         [
             page.text(result.name),
+            result.calls,
             f"{result.wire_bytes[STOCK] / 1e6:.1f}",
             *map(result.saving, shown),
             f"{result.cpu_share(TURN, STOCK)}/{result.cpu_share(TURN_GZIP, GZIP)}",
         ]
         for result in results
     ]
-    return page.table(["Spans", "Stock MB", "`turn`", "`delta`", "Least", "gzip", "`turn`+gzip", "CPU"], rows)
+    return page.table(
+        ["Spans", "Calls", "Stock MB", "`turn`", "`delta`", "Least", "gzip", "`turn`+gzip", "CPU"], rows
+    )
 
 
 def _relay(workloads: Sequence[Workload]) -> str:
