@@ -8,7 +8,7 @@ from functools import partial
 
 from freshspan.proxy.reading.allowances import ShortOfMemory
 from freshspan.proxy.reading.exchange import Caller
-from freshspan.restoring import Archive, holders_of
+from freshspan.restoring import Archive, group_of, holders_of
 from freshspan.sources.errors import SourceError
 from freshspan.sources.selection import Group, Ids, ids_of
 from freshspan.spans import Span
@@ -210,6 +210,15 @@ class Gatherer:
 
     def _key_in_cache(self, key: Group) -> Hashable:
         return self._caller.identity, self._scope, key
+
+
+def by_group(spans: Iterable[Span]) -> dict[Group, list[Span]]:
+    """Those that have a group."""
+    groups: dict[Group, list[Span]] = {}
+    for span in spans:
+        if key := group_of(span):
+            groups.setdefault(key, []).append(span)
+    return groups
 
 
 def size_of(span: Span) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from freshspan.proxy.reading.allowances import OverTheCap, ShortOfMemory
 from freshspan.proxy.reading.exchange import Caller
-from freshspan.proxy.reading.gathering import Fetch, FindHolders, GatheredGroup, Gatherer, size_of
+from freshspan.proxy.reading.gathering import Fetch, FindHolders, GatheredGroup, Gatherer, by_group, size_of
 from freshspan.restoring import Archive, Restored, as_incomplete, group_of
 from freshspan.sources.errors import SourceError
 from freshspan.sources.selection import Group
@@ -65,7 +65,7 @@ class ReplyRestorer:
         """
         spans = list(spans)
         yield from (Outcome(span, None) for span in spans if not group_of(span))
-        groups = list(_by_group(spans).items())
+        groups = list(by_group(spans).items())
         for start in range(0, len(groups), _GROUPS_A_FETCH):
             pending = dict(groups[start : start + _GROUPS_A_FETCH])
             gatherer = Gatherer(self._caller, self._began, scope, fetches, find_holders)
@@ -77,7 +77,7 @@ class ReplyRestorer:
         self, scope: Hashable, spans: Sequence[Span], fetches: Sequence[Fetch], find_holders: FindHolders
     ) -> Iterator[Outcome]:
         """As `restore`, but in the order of the spans, and so with a fetch for each group."""
-        groups = _by_group(spans)
+        groups = by_group(spans)
         gatherers: dict[Group, Gatherer] = {}
         for span in spans:
             if not (key := group_of(span)):
@@ -175,11 +175,3 @@ class ReplyRestorer:
         if failure is None:
             return Outcome(span, restored, expires)
         return Outcome(span, replace(restored, reason=str(failure)), expires, str(failure))
-
-
-def _by_group(spans: Iterable[Span]) -> dict[Group, list[Span]]:
-    groups: dict[Group, list[Span]] = {}
-    for span in spans:
-        if key := group_of(span):
-            groups.setdefault(key, []).append(span)
-    return groups
