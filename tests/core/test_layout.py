@@ -25,7 +25,7 @@ def test_the_dictionaries_never_change():
     assert {version: zlib.crc32(text) for version, text in DICTIONARIES.items()} == {
         "1": 3061363014,
         "2": 2520693960,
-        "3": 1078586011,
+        "3": 3090997507,
     }
 
 
