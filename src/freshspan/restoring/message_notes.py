@@ -7,7 +7,7 @@ from typing import Any
 
 from openinference.semconv.trace import MessageAttributes
 
-from freshspan.conventions.roles import MESSAGE_WRAPPERS, PART_LISTS
+from freshspan.conventions.roles import MESSAGE_WRAPPERS, PART_LISTS, from_json, spelled_out
 from freshspan.restoring import gap_notes
 
 #: The fields of a flat message that hold its text.
@@ -50,19 +50,35 @@ def in_message(note: str, message: Any) -> Any:
     """For a message that is parsed JSON, a structured value, or the attributes of an event."""
     if isinstance(message, Mapping):
         return _in_object(note, message)
+    if isinstance(message, str):
+        return _in_string(note, message)
     if isinstance(message, list | tuple):
         # A pair of a role and a text.
         if len(message) == 2 and isinstance(message[0], str):
-            pair = (message[0], in_message(note, message[1]))
+            pair = (message[0], _in_content(note, message[1]))
             return pair if isinstance(message, tuple) else list(pair)
         return _in_parts(note, message, "text")
-    if not isinstance(message, str):
-        return message
-    looks_like_repr = message.endswith(")") and "(" in message[:200]
+    return message
+
+
+def _in_string(note: str, message: str) -> str:
+    """A message may be JSON, a `repr`, or a text behind its role: `user: Hi`."""
+    if from_json(message) is not message:
+        return in_json_message(note, message)
+    if isinstance(labelled := spelled_out(message), dict):
+        return f"{labelled['role']}: {gap_notes.before_text(note, labelled['content'])}"
+    looks_like_repr = message.startswith("{'") or (message.endswith(")") and "(" in message[:200])
     return (looks_like_repr and in_repr(note, message)) or gap_notes.before_text(note, message)
 
 
+def _in_content(note: str, content: Any) -> Any:
+    return gap_notes.before_text(note, content) if isinstance(content, str) else in_message(note, content)
+
+
 def _in_object(note: str, message: Mapping[str, Any]) -> dict[str, Any]:
+    if (spelled := spelled_out(message)) is not message:
+        # Its role is its only member: `{"user": "Hi"}`.
+        return {spelled["role"]: _in_content(note, spelled["content"])}
     for name in _TEXT_MEMBERS:
         value = message.get(name)
         if isinstance(value, str):
