@@ -28,18 +28,39 @@ def stored_with(version):
     return [span for path in BOUNDED if path.parent.name == version for span in read_spans(path)]
 
 
-def test_both_versions_restore_from_one_heap():
+def test_all_versions_restore_from_one_heap():
     originals = [span for path in BOUNDED for span in read_spans(original_of(path))]
-    restored = freshspan.restore([*stored_with("1"), *stored_with("2")][::-1])
+    restored = freshspan.restore([*stored_with("1"), *stored_with("2"), *stored_with("3")][::-1])
     assert list(map(contents, restored))[::-1] == list(map(contents, originals))
 
 
+def layouts_of(version):
+    spans = [span for span in stored_with(version) if "freshspan.layout" in span.attributes]
+    assert all(span.attributes["freshspan.layout"].startswith(f"{version}:") for span in spans)
+    return [layout.layout_of(span.attributes) for span in spans]
+
+
+def test_the_files_use_all_that_is_new_in_version_3():
+    layouts = layouts_of("3")
+    signs = set("".join(text.shape for each in layouts for text in each.texts))
+    assert "m" in signs and "o" not in signs
+    assert {each.hint for each in layouts} == {0, 1, 2, 3}
+    assert any(each.event_order for each in layouts) and any(each.ahead for each in layouts)
+    entries = [entry for each in layouts for entry in each.lists if len(entry.presence) > 1]
+    assert {entry.codec for entry in entries} >= {"python", "event-python", "value"}
+    assert any(entry.codec == "event-json" and len(entry.path) > 1 for entry in entries)
+    assert any(holder.pieces for each in layouts for holder in each.holders)
+    borrowed = {
+        each.lists[items.list_index].codec
+        for each in layouts
+        for holder in each.holders
+        for items in holder.lists
+    }
+    assert borrowed == {"flat", "json"}
+
+
 def test_the_files_use_every_part_of_version_2():
-    layouts = [
-        layout.layout_of(span.attributes)
-        for span in stored_with("2")
-        if "freshspan.layout" in span.attributes
-    ]
+    layouts = layouts_of("2")
     texts = [text for each in layouts for text in each.texts]
     assert set("".join(text.shape for text in texts)) >= set("+.=~-oarslgjJGKHNpPvV)")
     assert any(text.event >= 0 for text in texts)

@@ -56,7 +56,7 @@ _VERSION_3 = (
     b'["llm.input_messages.0.message.tool_calls.0.tool_call.function.arguments","~",-1],'
     b'["input.value","mam2.ammj=).)2.))).).~)",-1],["output.value","mam2.mj+g1.)).)))3.)",-1]],'
     b'[0,false,[],-1,[["input.value","ma, -+m.+m.j=).)))",-1],["output.value","~",-1]],'
-    b'[0,0,1,0,-1,1],0,[],[]]'
+    b"[0,0,1,0,-1,1],0,[],[]]"
     b'[0,false,[["flat","llm.input_messages",[],[0,0,2],[2],[],[],[]],["flat","llm.tools",[],[0,0,'
     b'],[],[],[]],["json","input.value",["messages"],[0,0,2],[2],[],[],[]]],-1,[["llm.output_messages.0.'
     b'],0,[],[["",[0,1,1,0,1,1],[0,0,1],[[1,[0,0,]]]],["'
@@ -64,7 +64,7 @@ _VERSION_3 = (
     b'],[["",1],[", ",],["",1]],[],[]]],0,[["llm.output_messages.0.message.content","+g1.)",-1],'
     b'["llm.input_messages.0.message.content","=",-1],["llm.input_messages.1.message.content","+g1.)",-1],'
     b'["input.value","ma2mj=).)).~)",-1],["output.value","+ma+m2.+mj=).)))3.)",-1]],'
-    b'[0,1,0,-1,1,1,0,1,2,0,1,3,-1,1,1,0,3],0,[],[]]'
+    b"[0,1,0,-1,1,1,0,1,2,0,1,3,-1,1,1,0,3],0,[],[]]"
 )
 
 DICTIONARIES = {"1": _VERSION_1, "2": _VERSION_2, "3": _VERSION_3}
