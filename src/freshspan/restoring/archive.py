@@ -1,7 +1,7 @@
 """File what bounded spans carry, and rebuild each of them from that."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from freshspan.layout import LayoutError
@@ -13,6 +13,7 @@ from freshspan.restoring.filling import FillsTooLarge
 from freshspan.restoring.items import ItemIndex
 from freshspan.restoring.opened import Opened, count_in
 from freshspan.restoring.pieces import PieceIndex
+from freshspan.restoring.previews import Previewer
 from freshspan.restoring.rebuilding import Rebuilder
 from freshspan.restoring.results import MissingSpansError, Restored
 from freshspan.spans import Span
@@ -29,6 +30,7 @@ class Archive:
         self._items = ItemIndex()
         self._calls = SoundCalls()
         self._rebuilder: Rebuilder | None = None
+        self._previewer: Previewer | None = None
         for span in spans:
             self.add(span)
 
@@ -40,7 +42,7 @@ class Archive:
         except LayoutError:
             return
         # The span may fill a gap, or have a newer copy than one that was chosen.
-        self._rebuilder = None
+        self._rebuilder = self._previewer = None
         self._pieces.add(opened)
         if not opened.layout.lists:
             return
@@ -88,6 +90,19 @@ class Archive:
         if restored.missing and opened.ledger:
             return replace(restored, missing_calls=self._calls.lacking(opened.ledger, opened.call))
         return restored
+
+    def preview(
+        self, span: Span, is_wanted: Callable[[str], bool], may_be_cut: Collection[str], length: int
+    ) -> Span | None:
+        """A bounded span with only the wanted attributes, restored. None if those cannot all be had.
+
+        An attribute in `may_be_cut` may end at its first gap, if at least `length` characters come before it.
+        """
+        self._previewer = self._previewer or Previewer(self._pieces, self._items)
+        try:
+            return self._previewer.preview(Opened(span), is_wanted, may_be_cut, length)
+        except (LayoutError, FillsTooLarge):
+            return None
 
 
 def as_incomplete(span: Span, reason: str) -> Restored:
