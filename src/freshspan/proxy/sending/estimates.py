@@ -26,7 +26,11 @@ def to_open(data: bytes, largest_span: int) -> int:
     """Besides that, for reading every span of a request and bounding it."""
     marks = 0
     for step in _steps(data):
-        marks += _count(step, _PROTOBUF_MARKS) - _SPARE_MARKS_PER_DOUBLE * step.count(_DOUBLE_IN_ARRAY)
+        in_step = _count(step, _PROTOBUF_MARKS)
+        # Embeddings are dense with marks. In text, looking for them would take time for nothing.
+        if in_step > len(step) // 10:
+            in_step -= _SPARE_MARKS_PER_DOUBLE * step.count(_DOUBLE_IN_ARRAY)
+        marks += in_step
     return 2 * len(data) + largest_span + _BYTES_PER_MARK * marks
 
 

@@ -34,6 +34,8 @@ from freshspan.proxy.settings import Settings
 
 #: A compressed or JSON body is about as much work as a plain one of this many times its size.
 _WORK_FACTOR = 10
+#: For a smaller request, memory is reserved without looking whether any of its spans will be opened.
+_SMALL_BYTES = 2**20
 #: By the label of the metric.
 _WARNINGS = {
     "format": "a request went as it came, because its Content-Type or Content-Encoding is unknown",
@@ -137,7 +139,7 @@ class Forwarder:
             self._note_unbounded("langfuse")
             return False
         try:
-            if any(opening.mentions_genai(span.encoded) for span in spans):
+            if len(data) < _SMALL_BYTES or any(opening.mentions_genai(span.encoded) for span in spans):
                 reservation.add(estimates.to_open(data, _largest(spans)))
         except NoRoomEver:
             self._note_unbounded("memory")
