@@ -25,7 +25,7 @@ from support.receivers import decode
 class SimulatedBackend:
     """Like Phoenix, it queues what it acknowledges, and stores `rate` spans a second."""
 
-    max_spans, max_conversations = 128, 100
+    max_spans, max_conversations = 64, 96
 
     def __init__(self):
         self.rate = 80

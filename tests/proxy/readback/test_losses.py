@@ -79,7 +79,7 @@ def test_lag_causes_no_resending_and_little_asking(world, a_request):
     assert len(world.backend.queue) > 110 * world.backend.rate
     world.run(170)
     assert (world.held, world.backend.resent) == (0, 0)
-    assert world.backend.asked < 3.5 * len(world.backend.stored)
+    assert world.backend.asked < 2.5 * len(world.backend.stored)
 
 
 def test_a_large_request_may_be_overtaken_for_as_long_as_it_advances(world):

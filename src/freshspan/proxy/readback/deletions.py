@@ -35,7 +35,9 @@ class DeletionFinder:
             return
         self._prune()
         chosen = self._watch.to_check(self._clock(), asker.max_conversations)
-        landmarks = {watched: watched.landmarks() for watched in chosen}
+        # Where conversations must take turns, their first spans do. Most deletions take those too.
+        takes_turns = len(chosen) == asker.max_conversations
+        landmarks = {watched: watched.landmarks(with_latest=not takes_turns) for watched in chosen}
         checked = list({record: None for records in landmarks.values() for record in records})
         gone = await self._absent(asker, checked)
         broken = [watched for watched, records in landmarks.items() if not gone.isdisjoint(records)]
@@ -45,7 +47,7 @@ class DeletionFinder:
             self._suspect_deletion({record.pool for record in gone}, cleared)
         for watched in chosen:
             watched.is_doubted = False
-        if cleared and len(chosen) == asker.max_conversations:
+        if cleared and takes_turns:
             # There was no room to check the others, and their next calls cannot wait for their turn.
             broken += self._watch.in_projects(cleared).difference(chosen)
         pools = {watched.pool for watched in broken} | {record.pool for record in gone}

@@ -15,7 +15,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from freshspan.proxy.readback.arrivals import PATIENCE_SECONDS, Arrivals
 from freshspan.proxy.readback.records import SpanRecord
@@ -25,6 +25,8 @@ from freshspan.proxy.sending.sealed import SealedSpan
 MAX_TRIES = 5
 #: A request is given up at this age even if the backend would never take it again.
 _MAX_HELD_SECONDS = 3600
+#: A backend that keeps up has stored a span by then. To ask sooner would mean asking twice.
+_STORING_SECONDS = 0.4
 #: Of a request that showed nothing last time, only so many spans are asked for. They are stored in order.
 _SAMPLE = 8
 #: A span that stays absent this long may be filed elsewhere. Each is looked up again after the patience.
@@ -74,32 +76,21 @@ class Holding:
     def add(self, spans: Mapping[SpanRecord, SealedSpan], now: float) -> None:
         """The backend has just acknowledged a request with these spans."""
         size = size_of(spans.values())
-        request = HeldRequest(dict(spans), len(spans), size, now, now, changed=now, next_ask=now)
+        request = HeldRequest(
+            dict(spans), len(spans), size, now, now, changed=now, next_ask=now + _STORING_SECONDS
+        )
         self._by_sending[request] = self._by_asking[request] = None
         self._request_of.update(dict.fromkeys(spans, request))
         self.size += size
 
-    def to_ask(self, now: float, count: int) -> list[SpanRecord]:
-        """At most `count` spans, so that asking costs little however far behind the backend is.
+    def oldest(self, now: float, count: int) -> list[SpanRecord]:
+        """The spans to ask for first. They are the next that a lagging backend stores."""
+        return _due(self._by_sending, now, count)
 
-        The oldest requests are the next that a lagging backend stores. The newest show that it works again
-        after a loss. All others are asked for in turn.
-        """
-        chosen: dict[HeldRequest, list[SpanRecord]] = {}
-        for order, room in (
-            (self._by_sending, count // 2),
-            (reversed(self._by_sending), count // 4),
-            (self._by_asking, count // 4),
-        ):
-            for request in order:
-                if request.next_ask > now or request in chosen:
-                    continue
-                share = min(room, _SAMPLE) if request.is_stalled else room
-                chosen[request] = list(islice(request.spans, share))
-                room -= len(chosen[request])
-                if not room:
-                    break
-        return [record for records in chosen.values() for record in records]
+    def others(self, now: float, count: int) -> list[SpanRecord]:
+        """The oldest may be lost. So the newest are asked for too, and all the rest in turn."""
+        newest = _due(reversed(self._by_sending), now, count // 2)
+        return list(dict.fromkeys(newest + _due(self._by_asking, now, count // 2)))
 
     def note_answer(self, asked: Iterable[SpanRecord], shown: Iterable[SpanRecord], now: float) -> int:
         """Let go of the spans that have appeared. Returns how many requests that has completed."""
@@ -164,7 +155,8 @@ class Holding:
             self._last_trial = now
         if request.spans:
             request.tries += was_taken
-            request.last_sent = request.changed = request.next_ask = now
+            request.last_sent = request.changed = now
+            request.next_ask = now + _STORING_SECONDS
             request.is_stalled = False
             self._by_sending.move_to_end(request)
 
@@ -196,6 +188,12 @@ class Holding:
         count = len(self)
         self.remove(list(self._request_of))
         return count
+
+
+def _due(requests: Iterable[HeldRequest], now: float, count: int) -> list[SpanRecord]:
+    due = (request for request in requests if request.next_ask <= now)
+    spans = (islice(request.spans, _SAMPLE if request.is_stalled else None) for request in due)
+    return list(islice(chain.from_iterable(spans), count))
 
 
 def is_hopeless(request: HeldRequest, now: float) -> bool:

@@ -1,6 +1,7 @@
 """Confirm a caller's held spans as they appear, and send the lost ones again."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from freshspan.engine import Engine
 from freshspan.engine.store import Clock
@@ -36,18 +37,23 @@ class Mender:
         self._engine, self._metrics, self._clock = engine, metrics, clock
 
     async def confirm(self, asker: Asker, began: float) -> None:
-        """Ask for held spans for as long as that pays."""
+        """Ask for the spans that were due when the round began."""
+        await self._sweep(asker, partial(self._holding.oldest, began, asker.max_spans))
+        await self._sweep(asker, partial(self._holding.others, began, asker.max_spans // 2))
+        if strays := self._holding.to_look_up(self._clock(), _REQUESTS_LOOKED_UP):
+            self._note_sightings((), await asker.look_up(strays))
+
+    async def _sweep(self, asker: Asker, choose: Callable[[], list[SpanRecord]]) -> None:
+        """Go on only while half of the spans are there, so that a lagging backend is asked little."""
         for _ in range(_MAX_QUESTIONS):
-            asked = self._holding.to_ask(began, asker.max_spans)
+            asked = choose()
             if not asked:
                 break
             sightings = await asker.find(asked)
             self._standing.note_answer(self._clock())
             self._note_sightings(asked, sightings)
-            if 3 * len(sightings) <= len(asked):
+            if 2 * len(sightings) < len(asked):
                 break
-        if strays := self._holding.to_look_up(self._clock(), _REQUESTS_LOOKED_UP):
-            self._note_sightings((), await asker.look_up(strays))
 
     def _note_sightings(self, asked: Iterable[SpanRecord], sightings: Iterable[Sighting]) -> None:
         now = self._clock()

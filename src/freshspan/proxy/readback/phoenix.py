@@ -33,8 +33,8 @@ class _GraphqlReply(Struct):
 
 
 class PhoenixAsker:
-    max_spans = 128
-    max_conversations = 100
+    max_spans = 64
+    max_conversations = 96
 
     def __init__(self, api: BackendApi) -> None:
         self._api = api

@@ -49,10 +49,10 @@ class Watched:
     #: Whether something was deleted through the proxy since it was last checked.
     is_doubted: bool = False
 
-    def landmarks(self) -> list[SpanRecord]:
+    def landmarks(self, *, with_latest: bool) -> list[SpanRecord]:
         """The spans that are checked. Each has been seen, so its absence is no lag."""
         first = islice(filter(_is_seen, self.sources), 1)
-        latest = islice(filter(_is_seen, reversed(self.sources)), 1)
+        latest = islice(filter(_is_seen, reversed(self.sources)), 1 if with_latest else 0)
         return list(dict.fromkeys([*first, *latest, *filter(_is_seen, self.holders)]))
 
     def relied_on(self) -> list[SpanRecord]:
