@@ -106,7 +106,7 @@ def test_a_folder_is_sorted_into_conversations_and_traces(tmp_path):
     (tmp_path / "mine.jsonl").write_text(json.dumps({"id": 1, "messages": [user("q"), assistant("a")]}))
     (tmp_path / "app.otlp.jsonl.xz").write_bytes(lzma.compress(gzip.decompress(RUN.path.read_bytes())))
 
-    (workload,), (run,) = data.read([tmp_path])
+    (workload,), (run,), _ = data.read([tmp_path])
 
     assert (workload.name, run.name, len(run.spans())) == ("mine", "app", len(RUN.spans()))
 
