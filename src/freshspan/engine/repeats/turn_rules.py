@@ -56,6 +56,12 @@ REPLY = KEEP_MESSAGES.with_members(
     | each(texts.INSTRUCTION_MEMBERS, REMOVE_COPY)
 )
 
+#: A history on a span that is no model call. A ledger numbers its items, so only their texts may go.
+#:     [{"role": "user", "content": "OLD"}]  ->  [{"role": "user", "content": "[…]"}]
+STATE_MESSAGES = Rule(
+    RepeatedText.GOES, values_are_pieces=False, in_strings=replace(KEEP_TEXT, text=RepeatedText.GOES)
+)
+
 
 def rule_for(attribute: Attribute, span: Setting) -> Rule | None:
     """None if the attribute is not even looked at."""
@@ -67,7 +73,13 @@ def rule_for(attribute: Attribute, span: Setting) -> Rule | None:
         return STATE_INSIDE if is_chain else KEEP_TEXT
     if attribute.form is Form.VIEWED_JSON and (span.is_call or attribute.lists):
         return KEEP_MESSAGES
-    return _for_raw_form_of_call(attribute, span) if span.is_call else _for_other_span(key, span)
+    if span.is_call:
+        return _for_raw_form_of_call(attribute, span)
+    rule = _for_other_span(key, span)
+    for place in attribute.lists:
+        last = {-1: KEEP_MESSAGES} if span.is_summary else {}
+        rule = rule.with_list_at(place.path, replace(STATE_MESSAGES, items=last, others=STATE_MESSAGES))
+    return rule
 
 
 def _for_other_span(key: str, span: Setting) -> Rule:
