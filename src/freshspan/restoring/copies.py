@@ -16,14 +16,14 @@ _MAX_COPIES = 8
 Content = TypeVar("Content")
 
 
-class Copy(Struct, Generic[Content]):
+class StoredCopy(Struct, Generic[Content]):
     stamp: Stamp
     #: False if it has holes, which other spans may or may not fill.
     is_whole: bool
     content: Content
 
 
-def keep(copies: list[Copy[Content]], new: Copy[Content]) -> None:
+def keep(copies: list[StoredCopy[Content]], new: StoredCopy[Content]) -> None:
     """Add a copy to a list that has the newest first.
 
     A whole copy can always be used, so it ends the list: nothing older is ever needed.

@@ -43,7 +43,7 @@ class _Chosen:
     incomplete: dict[int, set[NamedHolder]] = field(default_factory=dict)
 
 
-class Gatherer:
+class ItemGatherer:
     """It remembers its choices, so make a new one when the index or the filler changes."""
 
     def __init__(self, index: ItemIndex, filler: Filler) -> None:

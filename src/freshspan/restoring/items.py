@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from freshspan.layout import Address, ListLayout
 from freshspan.layout.lists import SpanList
-from freshspan.restoring.copies import Copy, keep
+from freshspan.restoring.copies import StoredCopy, keep
 from freshspan.restoring.holders import Loan, NamedHolder
 from freshspan.restoring.opened import Opened, may_have_holes, texts_in
 from freshspan.restoring.positions import carried_numbers, within
@@ -26,7 +26,7 @@ class ItemWithHoles(NamedTuple):
     position: int
 
 
-ItemCopies = list[Copy[WholeItem | ItemWithHoles]]
+ItemCopies = list[StoredCopy[WholeItem | ItemWithHoles]]
 
 
 @dataclass(slots=True)
@@ -55,7 +55,7 @@ class ItemIndex:
             item: WholeItem | ItemWithHoles = WholeItem(value, found.outline.sizes[position])
             if may_have_holes(value, entry, with_holes):
                 item = ItemWithHoles(opened, entry.address, position)
-            keep(copies.setdefault(number, []), Copy(opened.stamp, isinstance(item, WholeItem), item))
+            keep(copies.setdefault(number, []), StoredCopy(opened.stamp, isinstance(item, WholeItem), item))
 
     def add_loans(self, opened: Opened) -> None:
         for holder in opened.layout.holders:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from openinference.semconv.trace import SpanAttributes
 
 from freshspan.restoring import swaps
-from freshspan.restoring.copies import Copy, Stamp, keep
+from freshspan.restoring.copies import Stamp, StoredCopy, keep
 from freshspan.restoring.holders import Loan, NamedHolder
 from freshspan.restoring.opened import Opened
 from freshspan.restoring.templates import Template, is_whole
@@ -18,21 +18,21 @@ _RAW_VALUES = (SpanAttributes.INPUT_VALUE, SpanAttributes.OUTPUT_VALUE)
 @dataclass(slots=True)
 class _PoolPieces:
     #: By number, and then by the family of the attribute that gave them.
-    copies: dict[int, dict[str, list[Copy[Template]]]] = field(default_factory=dict)
+    copies: dict[int, dict[str, list[StoredCopy[Template]]]] = field(default_factory=dict)
     #: A set that keeps its order.
     loans: dict[Loan, None] = field(default_factory=dict)
     neighbour_sizes: dict[int, swaps.Sizes] = field(default_factory=dict)
     #: By a piece's number and text: when a copy in the same attribute was exported with another text.
     replaced_at: dict[tuple[int, object], Stamp] = field(default_factory=dict)
 
-    def compare(self, number: int, one: Copy[Template], other: Copy[Template]) -> None:
+    def compare(self, number: int, one: StoredCopy[Template], other: StoredCopy[Template]) -> None:
         """If two whole copies from one attribute differ, a new mask began between them."""
         if one.content != other.content:
             older, newer = (one, other) if one.stamp < other.stamp else (other, one)
             key = (number, older.content[0])
             self.replaced_at[key] = max(newer.stamp, self.replaced_at.get(key, newer.stamp))
 
-    def is_outdated(self, number: int, copy: Copy[Template]) -> bool:
+    def is_outdated(self, number: int, copy: StoredCopy[Template]) -> bool:
         """Whether this very text is known to have been masked since, in whichever attribute."""
         if not self.replaced_at or not copy.is_whole:
             return False
@@ -55,7 +55,7 @@ class PieceIndex:
                 continue
             for number, template in text.matcher.given:
                 copies = pool.copies.setdefault(number, {}).setdefault(text.family, [])
-                copy = Copy(opened.stamp, is_whole(template), template)
+                copy = StoredCopy(opened.stamp, is_whole(template), template)
                 if copy.is_whole and copies and copies[-1].is_whole:
                     pool.compare(number, copy, copies[-1])
                 keep(copies, copy)

@@ -7,7 +7,7 @@ from freshspan.layout import hint
 from freshspan.layout.lists import json_text
 from freshspan.layout.pieces import notes
 from freshspan.restoring.filling import Filler
-from freshspan.restoring.gathering import Gatherer
+from freshspan.restoring.gathering import ItemGatherer
 from freshspan.restoring.items import ItemIndex
 from freshspan.restoring.opened import Opened
 from freshspan.restoring.pieces import PieceIndex
@@ -25,7 +25,7 @@ class Previewer:
 
     def __init__(self, pieces: PieceIndex, items: ItemIndex) -> None:
         self._filler = Filler(pieces)
-        self._gatherer = Gatherer(items, self._filler)
+        self._gatherer = ItemGatherer(items, self._filler)
 
     def preview(
         self, opened: Opened, is_wanted: Callable[[str], bool], may_be_cut: Collection[str], length: int

@@ -5,7 +5,7 @@ from freshspan.layout.lists import SpanBuilder, SpanList
 from freshspan.layout.pieces import notes
 from freshspan.restoring import gap_notes
 from freshspan.restoring.filling import Filler
-from freshspan.restoring.gathering import GatheredList, Gatherer
+from freshspan.restoring.gathering import GatheredList, ItemGatherer
 from freshspan.restoring.items import ItemIndex
 from freshspan.restoring.list_notes import with_notes
 from freshspan.restoring.opened import MatchedText, Opened
@@ -20,7 +20,7 @@ class Rebuilder:
 
     def __init__(self, pieces: PieceIndex, items: ItemIndex) -> None:
         self._filler = Filler(pieces)
-        self._gatherer = Gatherer(items, self._filler)
+        self._gatherer = ItemGatherer(items, self._filler)
 
     def rebuild(self, opened: Opened, room: float, notes_in_lists: bool) -> Restored:
         """Raises `FillsTooLarge` if more than `room` bytes would be put back."""
