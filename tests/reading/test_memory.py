@@ -76,6 +76,13 @@ def test_a_read_waits_for_memory_that_others_hold():
         assert EARLIER in waiting.result().text
 
 
+def test_reads_that_do_not_fit_together_all_finish_whole(long_conversation):
+    with reading(JaegerStandIn(long_conversation[:25]), memory=MemoryBudget(16 * MEGABYTE)) as read:
+        with ThreadPoolExecutor(10) as threads:
+            replies = [threads.submit(read.everything) for _ in range(10)]
+        assert ["freshspan" in reply.result().text for reply in replies] == [False] * 10
+
+
 def test_a_read_that_gets_no_memory_is_told_to_try_again(monkeypatch):
     monkeypatch.setattr(allowances, "PATIENCE_SECONDS", 0.05)
     memory, spans = MemoryBudget(8 * MEGABYTE), conversation()

@@ -1,16 +1,23 @@
-"""The memory of each read, taken from the readers' half of `--max-memory-bytes`."""
+"""The memory of each read, taken from the readers' half of `--max-memory-bytes`.
+
+Reads grow as they go, so several could each hold what the others need in order to finish. To prevent that, a
+quarter of the half is a reserve. Only small reads may use it, and the first in line of those that wait.
+"""
 
 import asyncio
 import time
+from dataclasses import dataclass, field
 
 import aiohttp
 
-from freshspan.proxy.memory import MemoryBudget, NoRoomEver, NoRoomNow
+from freshspan.proxy.memory import MemoryBudget
 from freshspan.sources.errors import SourceError
 
-#: How long the first read in line waits for others to give memory back, and how long any read waits in all.
+#: How long the first read in line waits for memory, and how long the others wait for the line to move.
 PATIENCE_SECONDS = 5.0
-_LONGEST_WAIT_SECONDS = 30
+_PATIENCE_IN_LINE_SECONDS = 30
+#: As shares of the readers' memory.
+_RESERVE, _SMALL_READ = 1 / 4, 1 / 64
 _POLL_SECONDS = 0.02
 #: A parsed JSON object with a few members, apart from its text.
 _OBJECT_BYTES = 300
@@ -30,17 +37,23 @@ class MemoryInUse(ShortOfMemory):
         super().__init__("other requests hold the memory of the proxy; try again")
 
 
+@dataclass
+class MemoryLine:
+    """The reads that wait for memory. It changes only on the event loop."""
+
+    #: It may use the reserve until it ends.
+    first: "Allowance | None" = None
+    others: list["Allowance"] = field(default_factory=list)
+    moved_at: float = 0
+
+
 class Allowance:
-    """The memory of one read. As a context manager, it releases all of it at the end.
+    """The memory of one read or lookup. As a context manager, it releases all of it at the end."""
 
-    Args:
-        line: Shared by all reads. Those that wait for memory may each hold what the others need. In a line
-            they give up one at a time, and what the first one frees lets the rest go on.
-    """
-
-    def __init__(self, budget: MemoryBudget, line: asyncio.Lock) -> None:
+    def __init__(self, budget: MemoryBudget, line: MemoryLine, parent: "Allowance | None" = None) -> None:
         self._budget = budget
         self._line = line
+        self._parent = parent
         self._reservation = budget.for_reading()
         self._has_given_up = False
 
@@ -49,39 +62,50 @@ class Allowance:
 
     def __exit__(self, *_: object) -> None:
         self.release(self._reservation.size)
+        if self._line.first is self:
+            self._line.first = None
 
     @property
     def room(self) -> int:
         """How much more this read could have if it were the only one."""
         return self._budget.half - self._reservation.size
 
-    def another(self) -> "Allowance":
-        return Allowance(self._budget, self._line)
+    @property
+    def _is_first(self) -> bool:
+        return self._line.first is not None and self._line.first in (self, self._parent)
+
+    def for_a_lookup(self) -> "Allowance":
+        """A lookup has its own, since it may outlast this read if others share it."""
+        return Allowance(self._budget, self._line, self)
 
     def add_at_once(self, size: int) -> bool:
         """False if others have the memory. Raises `OverTheCap`. Any thread may call this."""
-        try:
-            self._reservation.add(size)
-        except NoRoomEver:
-            raise OverTheCap from None
-        except NoRoomNow:
+        if size > self.room:
+            raise OverTheCap
+        half = self._budget.half
+        needs_reserve = self._budget.used["reading"] + size > half * (1 - _RESERVE)
+        is_small = self._reservation.size + size <= half * _SMALL_READ
+        if size and needs_reserve and not (is_small or self._is_first):
             return False
-        return True
+        return self._reservation.try_add(size)
 
     async def add(self, size: int) -> None:
         """Waits a while for the memory. Raises `ShortOfMemory`."""
-        if self.add_at_once(size):
-            return
-        if not self._has_given_up:
-            deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-            async with self._line:
-                deadline = min(deadline, time.monotonic() + PATIENCE_SECONDS)
-                while time.monotonic() < deadline:
-                    if self.add_at_once(size):
-                        return
-                    await asyncio.sleep(_POLL_SECONDS)
-        self._has_given_up = True
-        raise MemoryInUse
+        line, began = self._line, time.monotonic()
+        line.others.append(self)
+        try:
+            while not self.add_at_once(size):
+                if line.first is None and line.others[0] is self:
+                    line.first = self
+                    line.moved_at = time.monotonic()
+                    continue
+                patience = PATIENCE_SECONDS if self._is_first else _PATIENCE_IN_LINE_SECONDS
+                if self._has_given_up or time.monotonic() > max(began, line.moved_at) + patience:
+                    self._has_given_up = True
+                    raise MemoryInUse
+                await asyncio.sleep(_POLL_SECONDS)
+        finally:
+            line.others.remove(self)
 
     def release(self, size: int) -> None:
         self._reservation.release(size)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from freshspan.proxy.memory import MemoryBudget
 from freshspan.proxy.metrics import Metrics
-from freshspan.proxy.reading.allowances import Allowance
+from freshspan.proxy.reading.allowances import Allowance, MemoryLine
 from freshspan.proxy.reading.backend import Backend
 from freshspan.proxy.reading.cache import Cache
 from freshspan.proxy.reading.lookups import Lookups
@@ -30,7 +30,7 @@ class Facilities:
         self.threads = ThreadPoolExecutor(_THREADS, "freshspan-reading")
         self.turns = Turns()
         self._memory = memory
-        self._line_for_memory = asyncio.Lock()
+        self._line_for_memory = MemoryLine()
         self._sweeping = asyncio.create_task(self._sweep())
 
     def new_allowance(self) -> Allowance:

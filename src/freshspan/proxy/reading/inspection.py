@@ -160,6 +160,8 @@ class Inspection:
                     is_reported = True
                     self._caller.report(error)
                 yield chunk
+                # What was read ahead may be most of the readers' memory, and the rest may take long.
+                self._caller.allowance.release(2 * len(chunk))
 
         chunks = stamped_stream(continued(start, reply.content), describe(error))
         response = web.StreamResponse(headers=self._headers_of(reply, is_changed=True))

@@ -41,7 +41,7 @@ class Lookups:
     async def reply_to(self, lookup: Lookup, headers: CIMultiDict[str], allowance: Allowance) -> bytes:
         """The body of a successful reply. Raises `Refused` for any other, and `SourceError` for none."""
         if lookup not in self._under_way:
-            fetch = self._fetch_in_time(lookup, headers, allowance.another())
+            fetch = self._fetch_in_time(lookup, headers, allowance.for_a_lookup())
             self._under_way[lookup] = _UnderWay(asyncio.create_task(fetch))
         under_way = self._under_way[lookup]
         under_way.waiters += 1
