@@ -21,6 +21,7 @@ from freshspan.prompts import is_model_call, read_prompt
 from freshspan.sources import read_spans
 from support import chat
 from support.providers import Provider
+from support.proxy_ends import scripted_backend
 from support.receivers import http_receiver
 from support.rig import Sink, contents, edited, wire_bytes
 
@@ -118,6 +119,15 @@ def test_the_endpoint_gets_the_bounded_spans():
 
     assert f"Sent {len(receiver.spans)} spans to {receiver.endpoint}" in result.stdout
     assert list(map(contents, receiver.spans)) == list(map(contents, read_spans("spans.jsonl")))
+
+
+def test_langfuse_gets_the_whole_spans():
+    with scripted_backend() as backend:
+        result = demo("--endpoint", f"{backend.url}/api/public/otel/v1/traces")
+
+    assert "Langfuse" in result.stderr
+    assert backend.stored()
+    assert not any("freshspan.layout" in span.attributes for span in backend.stored())
 
 
 def test_a_failed_endpoint_is_said_and_exits_1():

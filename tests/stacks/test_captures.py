@@ -5,10 +5,12 @@ from collections import Counter
 
 import pytest
 
+import freshspan
 from freshspan.prompts import is_model_call
 from support.chat import flat_messages
 from support.replay import CAPTURES, replay
-from support.rig import Rig, wire_bytes
+from support.rig import Rig, assert_same, edited, wire_bytes
+from support.stored import bounded as bound
 
 #: The least reduction of OTLP bytes, with the `turn` window and with `delta`.
 REDUCTIONS = {
@@ -30,7 +32,7 @@ REDUCTIONS = {
     "agents/agno": (4.1, 5.0),
     "agents/agent-framework": (2.8, 3.7),
     "agents/autogen": (3.2, 3.7),
-    "agents/genkit": (5.0, 8.4),
+    "agents/genkit": (4.5, 7.7),
     "agents/google-adk": (3.0, 3.7),
     "agents/google-adk-openinference": (3.3, 4.0),
     "agents/haystack": (4.5, 5.5),
@@ -81,6 +83,16 @@ def test_a_capture_shrinks_reads_well_and_restores(stack, window, caplog):
         assert_keeps_its_types(original, bounded)
         if window == "turn":
             assert_reads_well(original, bounded)
+
+
+def test_genkit_without_a_session_costs_the_same_on_every_turn():
+    rig = Rig(resend=False)
+    replay(rig.tracer, "agents/genkit")
+    sessionless = [edited(span, lambda each: each.pop("session.id", None)) for span in rig.stock.delivered]
+    spans = bound(sessionless)
+    assert_same(freshspan.restore(spans), sessionless)
+    around_calls = [span for span in spans if span.name == "generate"]
+    assert wire_bytes(around_calls[-1:]) < 1.1 * wire_bytes(around_calls[3:4])
 
 
 def assert_keeps_its_types(original, bounded):

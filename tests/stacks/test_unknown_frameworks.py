@@ -1,14 +1,21 @@
 """Spans that no table knows: those that hold a conversation are bounded and read, and no other is touched."""
 
 import json
+from itertools import product
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+import freshspan
 from freshspan.prompts import is_model_call, read_prompt
 from freshspan.proxy.sending.opening import mentions_genai
+from support.proxy import running_proxy
+from support.proxy_ends import post, scripted_backend
 from support.restoring import id_of, in_file, restored, run
-from support.rig import Rig, contents, wire_bytes
+from support.rig import Rig, Sink, contents, wire_bytes
 from support.stored import bounded
 
 J = json.dumps
@@ -122,6 +129,94 @@ def test_the_commands_read_and_count_it(tmp_path, name, window):
 def test_the_proxy_opens_it(name):
     for span in played((FORMS | FORMS_WITHOUT_A_WINDOW)[name], 2, window="full").spans:
         assert mentions_genai(encode_spans([span]).SerializeToString())
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_gap_shows_and_leaves_it_readable(tmp_path, name):
+    last = played(FORMS[name], 3, window="delta").spans[-1:]
+    (record,) = restored(in_file(tmp_path / "last", last), "messages", exit_code=1)
+    assert [message["role"] for message in record["messages"][:2]] == ["assistant", "user"]
+    assert record["messages"][0]["content"].startswith("[freshspan: 4 messages missing]")
+
+
+#: Other rules go by these words in a name. None may cut into a list that a ledger numbers.
+KEYS = (
+    *("app.tools", "system.input", "app.output", "output.value"),
+    *("llm.prompts.0.text", "genkit:input", "genkit:output"),
+)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": "delta", "share_within": "service"}])
+@pytest.mark.parametrize("kind", [None, "CHAIN", "AGENT"])
+def test_whatever_the_name_and_the_kind_it_restores(kind, options):
+    rig = Rig(resend=False, **options)
+    writers = (
+        J,
+        str,
+        lambda h: J({"messages": h}),
+        lambda h: J({"request": {"messages": h}}),
+        lambda h: list(map(J, h)),
+    )
+    for session, (key, write, event) in enumerate(product(KEYS, writers, (None, "log", "gen_ai.content"))):
+        for turn in (1, 2, 3):
+            said = {key: write(history(turn))}
+            own = {"session.id": str(session)} | ({"openinference.span.kind": kind} if kind else {})
+            if event:
+                rig.emit(own, [(event, said)])
+            else:
+                rig.emit(own | said)
+    rig.assert_restores()
+
+
+@pytest.mark.parametrize("key", ["tools.request", "system.input", "app.output"])
+def test_whatever_the_name_a_question_is_not_shared_across_sessions(key):
+    rig = Rig(window="delta", share_within="service")
+    for session in range(6):
+        rig.emit({"session.id": str(session), key: J({"messages": history(1)})})
+    assert "q1-59" in str(dict(rig.spans[-1].attributes))
+
+
+def through_the_exporter(spans):
+    exporter = freshspan.FreshnessSpanExporter(sink := Sink())
+    for span in spans:
+        exporter.export([span])
+    return sink.delivered
+
+
+def through_instrument(spans):
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(SimpleSpanProcessor(sink := InMemorySpanExporter()))
+    freshspan.instrument()
+    try:
+        for span in spans:
+            with provider.get_tracer("test").start_as_current_span(
+                "call", attributes=span.attributes
+            ) as live:
+                for event in span.events:
+                    live.add_event(event.name, event.attributes)
+    finally:
+        freshspan.uninstrument()
+    return sink.get_finished_spans()
+
+
+def through_the_proxy(spans):
+    with scripted_backend() as backend, running_proxy(backend.url) as proxy:
+        for span in spans:
+            assert post(proxy, [span]).ok
+        return backend.stored()
+
+
+@pytest.mark.parametrize("send", [through_the_exporter, through_instrument, through_the_proxy])
+def test_each_interface_bounds_it(send):
+    names = ("request body", "repr", "flat", "strings in an event")
+    stock = [span for name in names for span in played(FORMS[name], 4, name, window="full").spans]
+    spans = send(stock)
+    assert [span.attributes["freshspan.omitted"] > 0 for span in spans] == [False, True, True, True] * 4
+    for was, got in zip(stock, freshspan.restore(spans), strict=True):
+        assert dict(got.attributes) == dict(was.attributes)
+        assert [dict(each.attributes) for each in got.events] == [
+            dict(each.attributes) for each in was.events
+        ]
 
 
 def test_report_counts_it(tmp_path):

@@ -44,8 +44,14 @@ STANDARD_LISTS: dict[str, Paths] = {
     "gen_ai.tool.definitions": _WHOLE_SHOWN,
 }
 
+#: The same, with Genkit's. Its spans around a model call repeat the history, and so does its response.
+SPAN_LISTS: dict[str, Paths] = STANDARD_LISTS | {
+    "genkit:input": _REQUEST,
+    "genkit:output": dict.fromkeys(("", "messages", "request.messages"), ListKind.HISTORY),
+}
+
 #: The same for a model call. If it has none of these, any conversation on it will do.
-CALL_LISTS: dict[str, Paths] = STANDARD_LISTS | {
+CALL_LISTS: dict[str, Paths] = SPAN_LISTS | {
     SpanAttributes.INPUT_VALUE: _REQUEST,
     "gen_ai.prompt": _REQUEST,
     "gcp.vertex.agent.llm_request": _REQUEST,
@@ -56,9 +62,6 @@ CALL_LISTS: dict[str, Paths] = STANDARD_LISTS | {
     "langfuse.observation.input": _REQUEST,
     "mlflow.spanInputs": _REQUEST,
     "mlflow.chat.tools": _WHOLE_SHOWN,
-    "genkit:input": _REQUEST,
-    # Genkit's response repeats the whole request.
-    "genkit:output": {"request.messages": ListKind.HISTORY},
 }
 
 #: The span event whose attributes hold whole lists, under the names that a span would give them.

@@ -44,7 +44,7 @@ RESULT_TYPES = {"tool_result", "tool_call_response", "tool_return", "retry_promp
 RESULT_TYPE_SUFFIX = "_call_output"
 #: Gemini, Bedrock and flat attributes name no type, but wrap the part in one member.
 CALL_WRAPPERS = ("function_call", "functionCall", "toolUse", "tool_call", "toolRequest")
-RESULT_WRAPPERS = ("function_response", "functionResponse", "toolResult", "toolResponse")
+RESULT_WRAPPERS = ("function_response", "functionResponse", "toolResult", "toolResponse", "tool_call_result")
 #: Monocle names no type either. A part with this member is a call.
 CALL_SIGN = "tool_arguments"
 #: In a history it writes the call as JSON text, which begins so.
@@ -83,7 +83,7 @@ MEDIA_NAME = ("filename", "title", "name")
 
 #: In a tool's definition. Gemini declares several functions in one.
 FUNCTION_LISTS = ("function_declarations", "functionDeclarations")
-FUNCTION_WRAPPERS = ("function", "toolSpec", "custom")
+FUNCTION_WRAPPERS = ("function", "toolSpec", "custom", "data")
 SCHEMA = (
     *("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema"),
     "params_json_schema",

@@ -14,7 +14,7 @@ _THEN_TEXT = rf"(?:{_QUOTE} ?: ?{_QUOTE}|\x12.\n.)"
 #: A member named `role` that has a speaker's name. Lists of users have these too.
 _ROLE = rf"role{_THEN_TEXT}(?i:user|human|tool|assistant|model|system|developer)"
 #: What such lists lack.
-_CONTENT = ("content", "parts", "text", "message", "blocks", "value")
+_CONTENT = ("content", "parts", "text")
 #: Names that are signs wherever they stand: `{"assistant": ...}`, `HumanMessage(...)`. Their first letter may
 #: be in either case.
 _SPEAKERS = (

@@ -59,8 +59,9 @@ def _has_namespace(attributes: Mapping[str, Any]) -> bool:
 
 
 def _holds_conversation(span: Span) -> bool:
-    if not span.events and not may_hold_conversation(span.attributes):
-        return False
-    if any(event.name in MESSAGE_EVENTS for event in span.events):
-        return True
-    return bool(conversations_in(span.attributes, span.events))
+    is_worth_a_search = may_hold_conversation(span.attributes)
+    for event in span.events:
+        if event.name in MESSAGE_EVENTS:
+            return True
+        is_worth_a_search = is_worth_a_search or may_hold_conversation(event.attributes)
+    return is_worth_a_search and bool(conversations_in(span.attributes, span.events))

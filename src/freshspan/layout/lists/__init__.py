@@ -29,13 +29,11 @@ __all__ = [
 
 #: Tools or instructions smaller than this cost more to refer to than to send.
 _MIN_BYTES = 64
-_HISTORY_NAME = re.compile(
-    "|".join(
-        re.escape(name)
-        for name, list_kind in (tables.FLAT_LISTS | tables.DETAILS_LISTS).items()
-        if list_kind is ListKind.HISTORY
-    )
-)
+_HISTORY_NAMES = [
+    *(name for name, list_kind in tables.FLAT_LISTS.items() if list_kind is ListKind.HISTORY),
+    *(name for name, paths in tables.SPAN_LISTS.items() if ListKind.HISTORY in paths.values()),
+]
+_HISTORY_NAME = re.compile("|".join(map(re.escape, _HISTORY_NAMES)))
 
 
 class SplitSpan(Struct):
@@ -206,7 +204,7 @@ def _places(
 ) -> tuple[list[tuple[str, ListKind]], dict[str, _Place]]:
     """The flat lists to look for, and the attributes to look in."""
     places = {}
-    for attribute, rows in (tables.CALL_LISTS if on_call else tables.STANDARD_LISTS).items():
+    for attribute, rows in (tables.CALL_LISTS if on_call else tables.SPAN_LISTS).items():
         rows = {dotted: list_kind for dotted, list_kind in rows.items() if list_kind in list_kinds}
         if rows:
             paths = tree(path for row in rows.items() for path in expand(*row))

@@ -24,6 +24,8 @@ _OPENINGS = frozenset("[{\n ")
 #: Where each field has an attribute of its own, one of the values is such a role.
 _FIRST_ROLES = frozenset(("system", "developer", "user", "human", "tool"))
 _LONGEST_ROLE = max(map(len, _FIRST_ROLES))
+#: How a message begins that is a string: `{"role": ...`, `HumanMessage(...`, `user: ...`.
+_MESSAGE_OPENING = re.compile(r"[{(]|\w+(?:\(|: )")
 _CONTAINERS = (tuple, list, dict)
 #: A name in a path enters the layout, so it must look like a parameter and not like content.
 _PARAMETER = re.compile(r"[A-Za-z_]{1,32}")
@@ -55,9 +57,15 @@ def may_hold_conversation(attributes: Mapping[str, Any]) -> bool:
         if isinstance(value, str):
             if value[:1] in _OPENINGS or (len(value) <= _LONGEST_ROLE and value in _FIRST_ROLES):
                 return True
-        elif isinstance(value, _CONTAINERS):
+        elif isinstance(value, _CONTAINERS) and _may_have_messages(value):
             return True
     return False
+
+
+def _may_have_messages(value: Any) -> bool:
+    """Most sequences on spans are of numbers or of plain words, such as HTTP headers."""
+    first = value[0] if value and not isinstance(value, dict) else value
+    return bool(_MESSAGE_OPENING.match(first) if isinstance(first, str) else isinstance(first, _CONTAINERS))
 
 
 def conversations_in(
@@ -87,7 +95,7 @@ def _unlikeliness(found: Conversation) -> tuple[bool, bool]:
 
 def _in_attributes(attributes: Mapping[str, Any], on_call: bool, in_text: bool) -> Iterator[Conversation]:
     for key, value in attributes.items():
-        if isinstance(value, _CONTAINERS):
+        if isinstance(value, _CONTAINERS) and _may_have_messages(value):
             codec, inside = structured.CODEC, list(_search(value, (), None, on_call))
         elif in_text and isinstance(value, str) and json_text.looks_like_json(value):
             codec, inside = _in_text(value, on_call)
