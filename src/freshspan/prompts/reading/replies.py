@@ -78,7 +78,8 @@ def _under_other_names(attributes: Mapping[str, Any], events: Sequence[Event]) -
                 yield [{"content": text}]
             else:
                 # A list may be the whole conversation, which then ends in the reply.
-                yield _in_response(value) or _in_response(items(first(value, "messages", "replies") or value)[-1:])
+                listed = items(first(value, "messages", "replies") or value)
+                yield _in_response(value) or _in_response(listed[-1:])
 
 
 def _from_assistant(value: Any) -> Any:
