@@ -73,7 +73,7 @@ _SERVER_OPTIONS = (
     ),
 )
 _ID_OPTIONS = ("span", "trace", "session")
-_TIME_OPTIONS = (
+TIME_OPTIONS = (
     click.option(
         "--since",
         metavar="WHEN",
@@ -103,7 +103,7 @@ def reads_spans(*, servers: bool = True, span_option: bool = True) -> Callable[[
             for name in _ID_OPTIONS
             if span_option or name != "span"
         ]
-        parameters += _TIME_OPTIONS
+        parameters += TIME_OPTIONS
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

@@ -26,10 +26,40 @@ M = TypeVar("M", bound=Message)
 
 _ID_BYTES = {"trace_id": TRACE_ID_BYTES, "span_id": SPAN_ID_BYTES, "parent_span_id": SPAN_ID_BYTES}
 _HEX = re.compile(r"(?:0x)?[0-9a-f]+", re.IGNORECASE)
+#: One short word, or a date or a time. Prose in a field that is not meant for it is still content.
+_QUOTABLE = re.compile(r"[!-~]{0,48}|[0-9][-+0-9 :./,]{0,40}[A-Z ]{0,5}")
+#: How the names of the fields end that hold an id, a time or a code.
+_HOLDS_NO_CONTENT = re.compile(r"(id|nano|kind|code|flags|count)$", re.IGNORECASE)
+_BAD_VALUE = (AttributeError, OverflowError, TypeError, ValueError)
 
 
 class FormatError(ValueError):
     """Data is not in the shape that its format prescribes. The message holds no content."""
+
+
+class _WrongValue(FormatError):
+    """For a reader that does not know the field's name. Its caller adds that."""
+
+    def __init__(self, message: str, expected: str) -> None:
+        super().__init__(message)
+        self.expected = expected
+
+
+def wrong_value(field: str | None, value: object, expected: str) -> FormatError:
+    """For a field that holds an id, a time or a code, and never content."""
+    return FormatError(f"the field {field!r} is {described(value)}, not {expected}")
+
+
+def described(value: object, *, may_be_content: bool = False) -> str:
+    """The value, or only its type if it could be part of a message."""
+    if isinstance(value, str):
+        is_quoted = not may_be_content and _QUOTABLE.fullmatch(value)
+        return repr(value) if is_quoted else f"a text of {len(value):,} characters"
+    if isinstance(value, bool | float | None) or (isinstance(value, int) and abs(value) < 2**128):
+        return json.dumps(value)
+    if isinstance(value, int | Decimal):
+        return "a very large number"
+    return "an object" if isinstance(value, Mapping) else "a list"
 
 
 # Reading
@@ -43,7 +73,7 @@ def parse_json(body: bytes, kind: type[M]) -> M:
         raise
     except RecursionError:
         raise FormatError("a value is nested too deeply") from None
-    except (AttributeError, OverflowError, TypeError, ValueError):
+    except _BAD_VALUE:
         raise FormatError("this is not valid JSON, or a field has the wrong type or value") from None
 
 
@@ -58,8 +88,22 @@ def _arguments(descriptor: Any, document: Mapping[str, Any], skip: tuple[str, ..
     for key, value in document.items():
         if value is not None and key in readers:
             name, read = readers[key]
-            arguments[name] = read(value)
+            try:
+                arguments[name] = read(value)
+            except _BAD_VALUE as error:
+                raise field_error(key, value, error, may_be_content=descriptor.name == "AnyValue") from None
     return arguments
+
+
+def field_error(field: str, value: object, error: Exception, *, may_be_content: bool) -> FormatError:
+    """What to tell users of an error in reading a field. Python's own messages may quote the value."""
+    if type(error) is FormatError:
+        return error  # It names a field further in.
+    is_content = may_be_content or not _HOLDS_NO_CONTENT.search(field)
+    problem = (
+        f"not {error.expected}" if isinstance(error, _WrongValue) else "which has the wrong type or value"
+    )
+    return FormatError(f"the field {field!r} is {described(value, may_be_content=is_content)}, {problem}")
 
 
 @cache
@@ -99,7 +143,8 @@ def _enum(field: Any, value: Any) -> int:
     if not isinstance(value, str) or value.isdecimal():
         return read_integer(value)
     if value not in field.enum_type.values_by_name:
-        raise FormatError(f"a span has an unknown {field.name}")
+        names = ", ".join(field.enum_type.values_by_name)
+        raise _WrongValue(f"a span has an unknown {field.name}", f"one of {names}")
     return int(field.enum_type.values_by_name[value].number)
 
 
@@ -109,18 +154,19 @@ def parse_id(text: str, size: int) -> int:
         return number
     if text.endswith("=") and len(raw := read_bytes(text)) == size:
         return int.from_bytes(raw, "big")
-    raise FormatError(f"a {'trace' if size == TRACE_ID_BYTES else 'span'} id is not {2 * size} hex digits")
+    whose, expected = "trace" if size == TRACE_ID_BYTES else "span", f"{2 * size} hex digits"
+    raise _WrongValue(f"the {whose} id {described(text)} is not {expected}", expected)
 
 
 def read_text(value: object) -> str:
     if not isinstance(value, str | None):
-        raise FormatError("a name or a stringValue is not text")
+        raise _WrongValue(f"a name is {described(value)}, not text", "text")
     return value or ""
 
 
 def read_bool(value: object) -> bool:
     if not isinstance(value, bool):
-        raise FormatError("a boolValue is not true or false")
+        raise _WrongValue("a boolValue is not true or false", "true or false")
     return value
 
 
@@ -141,7 +187,7 @@ def read_integer(value: Any) -> int:
             return int(number)
     except ArithmeticError:
         pass
-    raise FormatError("a time, count or intValue is not a 64-bit integer")
+    raise _WrongValue(f"a time or a count is {described(value)}, not a 64-bit integer", "a 64-bit integer")
 
 
 # Writing

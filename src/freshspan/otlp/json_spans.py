@@ -18,7 +18,9 @@ from freshspan.otlp.json_messages import (
     Converter,
     FormatError,
     Json,
+    described,
     dumps,
+    field_error,
     from_json,
     read_bool,
     read_bytes,
@@ -41,6 +43,8 @@ _SCHEMA = ("schemaUrl", "schema_url")
 _LINE_CHARACTERS = 1 << 16
 #: What follows the last span of a request: the ends of its spans, its scope and its resource.
 _CLOSING = "]}]}]}"
+#: How much of an attribute's name a message quotes.
+_KEY_SHOWN = 80
 
 
 # Reading
@@ -48,13 +52,20 @@ _CLOSING = "]}]}]}"
 
 def decode_request(request: Mapping[str, Any]) -> Iterator[Span]:
     """The spans of one `TracesData` or `ExportTraceServiceRequest`. Its outer arrays may be iterators."""
-    for group in _member(request, RESOURCES) or ():
+    for group in _list(request, RESOURCES):
         resource = {"resource": group.get("resource"), "schemaUrl": _member(group, _SCHEMA)}
-        for scoped in _member(group, SCOPES) or ():
+        for scoped in _list(group, SCOPES):
             scope = {"scope": _member(scoped, _SCOPE), "schemaUrl": _member(scoped, _SCHEMA)}
             origin = _origin(dumps({"resource": resource, "scope": scope}))
-            for span in scoped.get("spans") or ():
+            for span in _list(scoped, ("spans",)):
                 yield decode_span(span, origin)
+
+
+def _list(document: Mapping[str, Any], names: Sequence[str]) -> Iterable[Any]:
+    items = _member(document, names) or ()
+    if isinstance(items, Mapping | str | int | float):
+        raise FormatError(f"the field {names[0]!r} is {described(items, may_be_content=True)}, not a list")
+    return items
 
 
 def _member(document: Mapping[str, Any], names: Sequence[str]) -> Any:
@@ -78,7 +89,7 @@ def decode_span(document: Mapping[str, Any], origin: Origin) -> Span:
         raise FormatError(f"the field {'spanId' if message.trace_id else 'traceId'!r} is missing")
     pairs, events = document.get("attributes") or (), document.get("events") or ()
     span.name = read_text(document.get("name"))
-    span.attributes = _attributes(pairs)
+    span.attributes = decode_attributes(pairs)
     span.events = tuple(map(_event, events))
     if len(span.attributes) < len(pairs) or any(map(_has_lost_keys, span.events, events)):
         # Only a message can hold a key twice.
@@ -88,7 +99,7 @@ def decode_span(document: Mapping[str, Any], origin: Origin) -> Span:
 
 def _event(document: Mapping[str, Any]) -> Event:
     rest = from_json(document, SpanMessage.Event, ("name", "attributes"))
-    name, attributes = read_text(document.get("name")), _attributes(document.get("attributes") or ())
+    name, attributes = read_text(document.get("name")), decode_attributes(document.get("attributes") or ())
     return Event(name, attributes, rest.time_unix_nano, rest.dropped_attributes_count)
 
 
@@ -96,16 +107,36 @@ def _has_lost_keys(event: Event, document: Mapping[str, Any]) -> bool:
     return len(event.attributes) < len(document.get("attributes") or ())
 
 
-def _attributes(pairs: Iterable[Json]) -> dict[str, Any]:
+def decode_attributes(pairs: Iterable[Json]) -> dict[str, Any]:
+    """OTLP's list of keys and values."""
+    if isinstance(pairs, Mapping | str):
+        raise FormatError("the field 'attributes' is not a list of keys and values, as it is in OTLP")
+    attributes = {}
+    for pair in pairs:
+        key = read_text(pair.get("key"))
+        try:
+            attributes[key] = _value(pair.get("value"))
+        except FormatError as error:
+            raise FormatError(f"in the attribute {key[:_KEY_SHOWN]!r}, {error}") from None
+    return attributes
+
+
+def _members(pairs: Iterable[Json]) -> dict[str, Any]:
+    """As `decode_attributes`, inside a value. These keys may be content, so no message names them."""
     return {read_text(pair.get("key")): _value(pair.get("value")) for pair in pairs}
 
 
 def _value(value: Json | None) -> Any:
+    if not isinstance(value, dict) and value is not None:
+        raise FormatError('the value is not an object such as {"stringValue": ...}')
     for kind, inner in value.items() if value else ():
         if kind == "stringValue" and type(inner) is str:
             return inner
         if inner is not None and kind in _VALUE_READERS:
-            return _VALUE_READERS[kind](inner)
+            try:
+                return _VALUE_READERS[kind](inner)
+            except (AttributeError, OverflowError, TypeError, ValueError) as error:
+                raise field_error(kind, inner, error, may_be_content=True) from None
     return None
 
 
@@ -116,7 +147,7 @@ _READERS_BY_TYPE: dict[str, Converter] = {
     "double": float,
     "bytes": read_bytes,
     "array": lambda array: tuple(map(_value, array.get("values") or ())),
-    "kvlist": lambda members: _attributes(members.get("values") or ()),
+    "kvlist": lambda members: _members(members.get("values") or ()),
 }
 _VALUE_READERS = {name + end: read for name, read in _READERS_BY_TYPE.items() for end in ("Value", "_value")}
 

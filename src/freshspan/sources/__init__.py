@@ -1,7 +1,7 @@
 """Read spans from files, Phoenix and Jaeger. See docs/reading-traces.md.
 
 The names here take and give the SDK's spans. The modules behind them work on `freshspan.spans.Span`.
-A new file format is a row in `formats.py`, and a new backend a subclass of `server.Server`.
+A new file format is a row in `files/documents.py`, and a new backend a subclass of `server.Server`.
 """
 
 from freshspan.sources.errors import SourceError

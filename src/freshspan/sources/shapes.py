@@ -9,11 +9,21 @@ from typing import Any
 
 from freshspan.layout import Layout, LayoutError, ListLayout, layout_of
 from freshspan.layout.attributes import LAYOUT
-from freshspan.layout.lists import structured
+from freshspan.layout.lists import in_event, structured
 from freshspan.sources.fields import frozen
+from freshspan.spans import Event, Span
 
 _ITEM = re.compile(r"\.([0-9]{1,18})\.(.+)", re.DOTALL)
 _INDEX = re.compile(r"(?<=\.)[0-9]+(?=\.)")
+#: By their conventions, these attributes are arrays, and those are numbers or booleans.
+_ARRAYS = re.compile(
+    r"gen_ai\.(request\.stop_sequences|response\.finish_reasons)|tag\.tags|ai\.prompt\.tools"
+)
+_NUMBERS = re.compile(
+    r"freshspan\.(call|omitted|missing)|(llm\.(token_count|cost|usage)|(gen_)?ai\.usage)\..+"
+    r"|gen_ai\.request\.(temperature|top_[pk]|max_tokens|seed|stream|choice\.count|\w+_penalty)"
+    r"|server\.port|.+\.document\.score"
+)
 
 
 def in_order(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,6 +59,37 @@ def parse_again(attributes: dict[str, Any], names: Iterable[str]) -> None:
         if isinstance(attributes.get(name), str):
             with suppress(ValueError):
                 attributes[name] = frozen(json.loads(attributes[name]))
+
+
+def with_types_again(span: Span, layout: Layout) -> Span:
+    """For a backend that makes every value a string: put back those whose type is known."""
+    attributes = dict(span.attributes)
+    parse_again(attributes, _named_by(_NUMBERS, attributes, layout))
+    return with_structures_again(span.with_content(attributes, span.events), layout)
+
+
+def with_structures_again(span: Span, layout: Layout) -> Span:
+    """For a backend that holds sequences and mappings as JSON text: put back those that are known."""
+    attributes = dict(span.attributes)
+    parse_again(attributes, _named_by(_ARRAYS, attributes, layout) | structured_attributes(layout.lists))
+    in_events = [entry for entry in layout.lists if entry.codec == in_event.PREFIX + structured.CODEC]
+    events = []
+    for event in span.events:
+        values = dict(event.attributes)
+        parse_again(values, [entry.attribute for entry in in_events if entry.path == (event.name,)])
+        events.append(Event(event.name, values, event.timestamp, event.dropped_attributes))
+    return span.with_content(attributes, events)
+
+
+def _named_by(pattern: re.Pattern[str], attributes: Mapping[str, Any], layout: Layout) -> set[str]:
+    """The layout knows better than a convention: what it calls a text was sent as one."""
+    names = {key for key in attributes if _matches(pattern, key)}
+    return names.difference(text.attribute for text in layout.texts)
+
+
+@lru_cache(maxsize=8192)
+def _matches(pattern: re.Pattern[str], key: str) -> bool:
+    return bool(pattern.fullmatch(key))
 
 
 def flatten(key: str, value: Any) -> Iterator[tuple[str, Any]]:

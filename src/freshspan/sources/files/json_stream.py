@@ -42,6 +42,15 @@ def documents(file: IO[bytes], name: str) -> Iterator[tuple[int, Any]]:
             text.detach()
 
 
+def in_memory(value: Any) -> Any:
+    """A part of a document, with lists in place of any iterators."""
+    if isinstance(value, Iterator):
+        return [in_memory(item) for item in value]
+    if isinstance(value, dict):
+        value.update({name: in_memory(value[name]) for name in _ENVELOPE.intersection(value)})
+    return value
+
+
 def _document(cursor: "_Cursor", name: str) -> Iterator[tuple[int, Any]]:
     line, large = cursor.line(), None
     try:
@@ -89,7 +98,7 @@ class _Cursor:
         self._at = self._counted = 0
         if ("\x00" in chunk or not chunk.isascii()) and (bad := _UNDECODED.search(self._buffer)):
             line = self.line(bad.start())
-            raise SourceError(f"{self._name}, line {line}: not UTF-8 text; UTF-16 and Parquet are not read")
+            raise SourceError(f"{self._name}, line {line}: not UTF-8 text; UTF-16 is not read")
 
     def peek(self) -> str:
         """The next character that is not white space; at the end, an empty string."""
