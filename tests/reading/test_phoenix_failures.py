@@ -203,7 +203,7 @@ def test_a_widened_filter_that_phoenix_refuses_is_logged_and_sent_as_it_came(cap
     query = """{ getProjectByName(name: "p") {
       spans(filterCondition: "'q1' in input.value") { edges { node { name } } }
     } }"""
-    with asking(Phoenix(fails=lambda condition: "freshspan" in condition)) as ask:
+    with asking(Phoenix(fails=lambda condition: condition.startswith("'q1' in input.value or"))) as ask:
         assert ask(query) == ask(query, direct=True)
     assert "as the proxy had rewritten it" in caplog.text
 

@@ -51,19 +51,21 @@ def found_by(url, project, view, condition):
     return {span["context"]["traceId"] for span in spans_of(url, project, "context { traceId }", *conditions)}
 
 
-def search_differences(whole, other, conversations):
-    """Sessions must be the same. Of traces, none may be added, and none lost in which a text first appears.
+def first_traces(conversations, text):
+    """Of each conversation, given as its SDK spans, the trace in which the text first appears."""
+    for spans in conversations:
+        holding = [span for span in spans if any(text in str(value) for value in span.attributes.values())]
+        if holding:
+            yield f"{min(holding, key=lambda span: span.end_time).context.trace_id:032x}"
 
-    Each of the `conversations` is the ids of its traces, in order.
-    """
+
+def search_differences(whole, other, conversations):
+    """Sessions must be the same. Of traces, none may be added, and none lost in which a text first appears."""
     lines = []
+    firsts = {text: set(first_traces(conversations, text)) for text in {text for _, _, text in whole}}
     for (view, name, text), expected in whole.items():
         found = other[view, name, text]
-        required = expected
-        if view != "Sessions":
-            in_either = set().union(*(whole[view, each, text] for each in _VIEWS[view]))
-            firsts = {next((each for each in traces if each in in_either), None) for traces in conversations}
-            required = expected & firsts
+        required = expected if view == "Sessions" else expected & firsts[text]
         lines += [f"{view}: {text!r} in {name} does not find {each}" for each in sorted(required - found)]
         lines += [f"{view}: {text!r} in {name} wrongly finds {each}" for each in sorted(found - expected)]
     return lines

@@ -14,7 +14,7 @@ from yarl import URL
 
 from freshspan.layout.attributes import MISSING
 from freshspan.proxy.reading.exchange import Caller, Plan, encode
-from freshspan.proxy.reading.phoenix import arrays, filters
+from freshspan.proxy.reading.phoenix import arrays, filters, searches
 from freshspan.proxy.reading.phoenix.frames import Frame, Row, join_body, split_body
 from freshspan.proxy.reading.phoenix.queries import IS_BOUNDED, Project
 from freshspan.proxy.reading.phoenix.selections import MARKER
@@ -55,14 +55,14 @@ def plan(caller: Caller, url: URL, body: bytes) -> Plan | None:
     try:
         request = json.loads(body)
         given = [{part: value for part, value in query.items() if value} for query in request["queries"]]
-        queries = list(map(_widened, given))
     except (AttributeError, KeyError, TypeError, ValueError):
         return None  # Phoenix says what is wrong with it.
+    names = url.query.get("project_name"), url.query.get("project-name"), caller.headers.get("project-name")
+    project = Project(next(filter(None, [*names, request.get("project_name")]), "default"), False)
+    queries = [searches.widened_dataframe_query(caller, project, request, query) for query in given]
     if caller.accept != "application/json":
         # Phoenix then answers in Arrow, which is passed on unread.
         return Plan(body=encode(request | {"queries": queries}), media_types=()) if queries != given else None
-    names = url.query.get("project_name"), url.query.get("project-name"), caller.headers.get("project-name")
-    project = Project(next(filter(None, [*names, request.get("project_name")]), "default"), False)
     sent = [_with_ids(query) if _has_selected_content(query) else query for query in queries]
     sent += (_for_arrays(query) for query in queries if arrays.keys_of(query))
     restore = partial(_restore, _Restoring(caller, StoredSpans(caller), project), queries)
@@ -71,12 +71,6 @@ def plan(caller: Caller, url: URL, body: bytes) -> Plan | None:
         encode(request | {"queries": sent}) if sent != given else None,
         media_types=("multipart/mixed",),
     )
-
-
-def _widened(query: Query) -> Query:
-    if condition := query.get("filter", {}).get("condition"):
-        return query | {"filter": query["filter"] | {"condition": filters.widened_for_spans(condition)}}
-    return query
 
 
 def _has_selected_content(query: Query) -> bool:

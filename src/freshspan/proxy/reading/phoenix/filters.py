@@ -23,23 +23,17 @@ from freshspan.proxy.reading.phoenix.queries import IS_BOUNDED
 
 #: Where a span may keep the text that it leaves out of `input.value` or `output.value`.
 _OTHER_FORMS = {
-    "input": (
-        "llm.input_messages",
-        "llm.tools",
-        "gen_ai.input.messages",
-        "gen_ai.prompt",
-        "gen_ai.tool.call.arguments",
-    ),
-    "output": ("llm.output_messages", "gen_ai.output.messages", "gen_ai.completion", "retrieval.documents"),
+    "input": ("llm.input_messages", "llm.tools"),
+    "output": ("llm.output_messages", "retrieval.documents"),
 }
 
-#: Given a name in a trace's or a session's filter, and a text: a condition for the further matches, or "".
+#: Given what is searched, such as "input" or "any_output", and a text: a condition for more matches, or "".
 FurtherMatches = Callable[[str, str], str]
 _Rewrite = Callable[[ast.Compare], str | None]
 
 
-def widened_for_spans(condition: str) -> str:
-    return _rewritten(condition, lambda each: _in_other_forms(each) or _with_unnested_metadata(each))
+def widened_for_spans(condition: str, further: FurtherMatches = lambda side, text: "") -> str:
+    return _rewritten(condition, lambda each: _in_other_forms(each, further) or _with_unnested_metadata(each))
 
 
 def widened_for_roots(condition: str, names: Collection[str], further: FurtherMatches) -> str:
@@ -53,7 +47,7 @@ def widened_for_roots(condition: str, names: Collection[str], further: FurtherMa
     return _rewritten(condition, rewrite)
 
 
-def contains_in_any(text: str, attributes: Iterable[str]) -> str:
+def _contains_in_any(text: str, attributes: Iterable[str]) -> str:
     """Phoenix searches a nested attribute as JSON, in which some characters are escaped."""
     spellings = dict.fromkeys([text, json.dumps(text, ensure_ascii=False)[1:-1]])
     tests = [
@@ -65,9 +59,9 @@ def contains_in_any(text: str, attributes: Iterable[str]) -> str:
 
 
 def may_have_holes(side: str) -> str:
-    """A condition on a span's "input" or "output". A hole is a note in brackets, or lies inside JSON."""
+    """A condition on a span's "input" or "output". A hole is a note, an emptied object, or in an array."""
     value = f"{side}.value"
-    return f"{IS_BOUNDED} and {value} is not None and ('[' in {value} or '{{' in {value})"
+    return f"{IS_BOUNDED} and {value} is not None and ('[' in {value} or '{{}}' in {value})"
 
 
 def path_of(node: ast.expr) -> list[Any]:
@@ -83,13 +77,14 @@ def path_of(node: ast.expr) -> list[Any]:
     return steps if is_subscript and node.id == "attributes" else [node.id, *steps]
 
 
-def _in_other_forms(comparison: ast.Compare) -> str | None:
+def _in_other_forms(comparison: ast.Compare, further: FurtherMatches) -> str | None:
     if not (search := _as_search(comparison)):
         return None
     text, searched = search
     for side, forms in _OTHER_FORMS.items():
         if path_of(searched) == [side, "value"]:
-            return _or_also(comparison, f"{may_have_holes(side)} and {contains_in_any(text, forms)}")
+            on_the_span = f"{may_have_holes(side)} and {_contains_in_any(text, forms)}"
+            return _or_also(comparison, " or ".join(filter(None, [on_the_span, further(side, text)])))
     return None
 
 

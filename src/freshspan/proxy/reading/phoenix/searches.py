@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -19,15 +19,15 @@ from graphql import (
 from yarl import URL
 
 from freshspan.proxy.reading.exchange import Caller, Declined, Plan
-from freshspan.proxy.reading.phoenix import filters
 from freshspan.proxy.reading.phoenix.queries import Json, Period, Project, error_reply, row_number
-from freshspan.proxy.reading.phoenix.root_search import RootSearch
 from freshspan.proxy.reading.phoenix.selections import fields_in, spliced
+from freshspan.proxy.reading.phoenix.text_search import TextSearch
 from freshspan.sources import fields
 from freshspan.sources.errors import SourceError
 
 #: Their `filterCondition` is in another language, and is not about spans.
 _OF_EXPERIMENTS = ("experiments", "compareExperiments")
+_REST_TIMES = ("start_time", "end_time")
 _FAILED = "freshspan could not search the text that bounded spans leave out: %s"
 
 
@@ -36,15 +36,29 @@ def plan_rest(caller: Caller, url: URL, body: bytes) -> Plan | None:
     if not (condition := url.query.get("filter")):
         return None
     *_, project, listed = url.raw_path.split("/")
-    period = _period(url.query.get("start_time"), url.query.get("end_time"))
-    search = RootSearch(caller, [Project.of(unquote(project))], period)
-    widen = search.widened_for_traces if listed == "traces" else search.widened_for_sessions
+    search = TextSearch(caller, [Project.of(unquote(project))], _period(*map(url.query.get, _REST_TIMES)))
+    with _failing_with_http_status(caller):
+        widened = (search.widened_for_traces if listed == "traces" else search.widened_for_sessions)(
+            condition
+        )
+    return Plan(url=url.update_query(filter=widened), media_types=()) if widened != condition else None
+
+
+def widened_dataframe_query(caller: Caller, project: Project, request: Json, query: Json) -> Json:
+    if not (condition := query.get("filter", {}).get("condition")):
+        return query
+    search = TextSearch(caller, [project], _period(*map(request.get, _REST_TIMES)))
+    with _failing_with_http_status(caller):
+        return query | {"filter": query["filter"] | {"condition": search.widened_for_spans(condition)}}
+
+
+@contextmanager
+def _failing_with_http_status(caller: Caller) -> Iterator[None]:
     try:
-        widened = widen(condition)
+        yield
     except SourceError as error:
         caller.report(error)
         raise Declined({"detail": _FAILED % error}, 502) from None
-    return Plan(url=url.update_query(filter=widened), media_types=()) if widened != condition else None
 
 
 def widened_request(
@@ -83,13 +97,13 @@ def _widened(
         return None
     times = arguments.get("timeRange")
     times = times if isinstance(times, dict) else {}
-    search = RootSearch(caller, projects, _period(times.get("start"), times.get("end")))
+    search = TextSearch(caller, projects, _period(times.get("start"), times.get("end")))
     ways = {
         "traceFilterCondition": search.widened_for_traces,
         "sessionFilterCondition": search.widened_for_sessions,
     }
     try:
-        widened = ways.get(name, filters.widened_for_spans)(condition)
+        widened = ways.get(name, search.widened_for_spans)(condition)
     except SourceError as error:
         caller.report(error)
         raise Declined(error_reply(_FAILED % error)) from None
