@@ -18,7 +18,7 @@ SCHEMA = """
 scalar JSON
 input TimeRange { start: String, end: String }
 input AddSpansToDatasetInput { datasetId: ID!, spanIds: [ID!]! }
-input SpanSort { col: String }
+input SpanSort { col: String, dir: String }
 type Query {
   node(id: ID!): Node, getProjectByName(name: String!): Project, projects(first: Int, after: String): Projects
 }
@@ -201,7 +201,7 @@ def test_a_search_that_could_not_look_into_the_spans_is_an_error():
 
 def test_a_widened_filter_that_phoenix_refuses_is_logged_and_sent_as_it_came(caplog):
     query = """{ getProjectByName(name: "p") {
-      spans(filterCondition: "'q1' in input.value") { edges { node { name } } }
+      spans(first: 5, filterCondition: "'q1' in input.value") { edges { node { name } } }
     } }"""
     with asking(Phoenix(fails=lambda condition: condition.startswith("'q1' in input.value or"))) as ask:
         assert ask(query) == ask(query, direct=True)

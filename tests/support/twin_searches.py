@@ -60,7 +60,7 @@ def first_traces(conversations, text):
 
 
 def search_differences(whole, other, conversations):
-    """Sessions must be the same. Of traces, none may be added, and none lost in which a text first appears."""
+    """Sessions must be the same. No trace may be added, and none lost in which a text first appears."""
     lines = []
     firsts = {text: set(first_traces(conversations, text)) for text in {text for _, _, text in whole}}
     for (view, name, text), expected in whole.items():
