@@ -169,15 +169,27 @@ def test_the_downloads(page, twins, tmp_path):
     assert restored[2:] == [True, False]
 
 
-def test_a_gap_shows_on_the_span_page(page, proxy_url):
+def test_a_gap_shows_on_the_span_page_in_the_playground_and_in_the_session(page, proxy_url):
     def play(rig):
         for turn in range(1, 5):
             rig.emit(llm_attributes(dialogue(turn, padding=100), session="s"))
 
     lost = iter([False, True, False, False])
     twins = Twins(RealPhoenix, proxy_url, play, lambda span: next(lost), resend=False)
-    open_last_call(page, twins, twins.bounded, -1)
+    backend, note = twins.bounded, "[freshspan: 2 messages missing]"
+    open_last_call(page, twins, backend, -1)
     details = page.get_by_role("tabpanel", name="Info")
     details.get_by_text("freshspan_2_missing_before_this").first.wait_for()
     assert "q1..." in details.inner_text()
     assert "q2..." not in details.inner_text()
+
+    details.get_by_role("radio", name="Raw").first.click()
+    details.locator(".cm-content").get_by_text(note).first.wait_for()
+
+    page.get_by_role("link", name="Prompt Playground").click()
+    page.get_by_role("button", name="Run").wait_for()
+    page.get_by_text(note).first.wait_for()
+
+    (edge,) = backend.ask("sessions(first: 1) {edges {node {id}}}")["sessions"]["edges"]
+    page.goto(f"{backend.url}/projects/{backend.project_id}/sessions/{edge['node']['id']}")
+    page.get_by_role("dialog").get_by_text(note).first.wait_for()

@@ -1,7 +1,10 @@
 """A Phoenix that asks for keys, under a path prefix: the proxy gives each caller only what Phoenix would."""
 
+import json
 import secrets
+from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection
 
 import aiohttp
 import pytest
@@ -136,3 +139,45 @@ def test_logging_in_and_reading_a_span_in_the_browser(setting):
         page.get_by_role("tabpanel", name="Info").get_by_text(EARLIER).first.wait_for()
         assert page.url.startswith(setting.proxy.url)
     assert_refused(setting.read_the_span({}))
+
+
+def test_oauth_discovery_names_the_proxy_and_consent_is_taken(setting):
+    root = f"{setting.proxy.url}/phoenix"
+    discovery = requests.get(f"{root}/.well-known/oauth-authorization-server").json()
+    assert discovery["issuer"] == root
+
+    user = f'email: "a@example.com", username: "a", password: "{PASSWORD}", role: MEMBER'
+    setting.graphql(f"mutation {{createUser(input: {{{user}}}) {{__typename}}}}", ADMIN).raise_for_status()
+    callback = "http://127.0.0.1:1/callback"
+    client = requests.post(discovery["registration_endpoint"], json={"redirect_uris": [callback]}).json()
+    decision = {
+        "client_id": client["client_id"],
+        "redirect_uri": callback,
+        "state": secrets.token_urlsafe(32),
+        "code_challenge": secrets.token_urlsafe(32),
+        "code_challenge_method": "S256",
+        "response_type": "code",
+        "approved": True,
+    }
+    with requests.Session() as browser:
+        browser.post(f"{root}/auth/login", json={"email": "a@example.com", "password": PASSWORD})
+        own, foreign = (
+            browser.post(f"{root}/oauth2/authorize/decision", json=decision, headers={"Origin": origin})
+            for origin in (setting.proxy.url, "http://elsewhere.example")
+        )
+    assert "code=" in own.json()["redirect_to"]
+    assert foreign.status_code == 403
+    assert "PHOENIX_ROOT_URL" not in setting.proxy.output
+
+
+def test_each_address_has_its_own_limit_on_log_ins(setting):
+    def log_in(address):
+        proxy = URL(setting.proxy.url)
+        with closing(HTTPConnection(proxy.host, proxy.port, source_address=(address, 0))) as connection:
+            body = json.dumps({"email": f"{secrets.token_hex(4)}@example.com", "password": "wrong"})
+            connection.request("POST", "/phoenix/auth/login", body, {"Content-Type": "application/json"})
+            return connection.getresponse().status
+
+    assert any(log_in("127.0.0.2") == 429 for _ in range(100))
+    assert log_in("127.0.0.3") == 401
+    assert "FORWARDED_ALLOW_IPS" not in setting.proxy.output

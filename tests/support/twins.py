@@ -14,18 +14,28 @@ class Twins:
     """`stock` is read at the backend's own address, and `bounded` at `proxy_url`.
 
     `play(rig)` makes the spans. Those for which `is_lost` holds never reach the backend bounded.
+    `downstream(attributes)` edits every span on its way to either backend.
     """
 
-    def __init__(self, kind, proxy_url, play, is_lost=lambda span: False, **options):
+    def __init__(
+        self, kind, proxy_url, play, is_lost=lambda span: False, downstream=lambda attributes: None, **options
+    ):
         self.stock, self.bounded = kind(), kind()
         self.rig = self.bounded.rig(**{"window": "delta", **options})
         play(self.rig)
         self.originals = self.rig.stock.delivered
         self.bounded.send(
-            [_in_own_session(each, self.bounded) for each in self.rig.spans if not is_lost(each)]
+            [
+                _in_own_session(edited(each, downstream), self.bounded)
+                for each in self.rig.spans
+                if not is_lost(each)
+            ]
         )
         self.stock.send(
-            [_in_own_session(twin(each, self.stock.resource), self.stock) for each in self.originals]
+            [
+                _in_own_session(twin(edited(each, downstream), self.stock.resource), self.stock)
+                for each in self.originals
+            ]
         )
         self.direct_url, self.bounded.url = self.bounded.url, proxy_url
 
