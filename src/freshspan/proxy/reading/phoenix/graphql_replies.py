@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from freshspan.proxy.reading.exchange import Caller, RewriteRefused, encode
-from freshspan.proxy.reading.phoenix import span_fields
+from freshspan.proxy.reading.phoenix import span_fields, tables
 from freshspan.proxy.reading.phoenix.queries import Json, Period, Project, Queries, parse_reply
 from freshspan.proxy.reading.phoenix.selections import (
     PROJECT_MARKER,
@@ -104,7 +104,13 @@ class _Filler:
         spans = {span.span_id: span for span in self._of_spans if span.project == project}
         period = Period.around(span.start_time for span in spans.values())
         expires = self._caller.cache.expiry()
-        for whole in self._stored.restore(project, self._stored.find_bounded(project, spans, period)):
+        bounded = self._stored.find_bounded(project, spans, period)
+        fields = {slot.field for span in spans.values() for slot in self._of_spans[span]}
+        if all(map(tables.shows_only_beginnings, fields)):
+            for row in tables.rows(self._caller, self._stored, project, bounded):
+                self._fill_span(spans.pop(row.span_id), row)
+            bounded = [each for each in bounded if each.record["context"]["span_id"] in spans]
+        for whole in self._stored.restore(project, bounded):
             self._fill_span(spans.pop(whole.span_id), whole)
         for unbounded in spans.values():
             for slot in self._of_spans.pop(unbounded):

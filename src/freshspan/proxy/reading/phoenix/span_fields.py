@@ -13,7 +13,7 @@ from freshspan.proxy.reading.stamps import stamped
 #: In place of a value: the reply already has the right one.
 UNCHANGED = object()
 
-_TRUNCATED_CHARACTERS = 100
+TRUNCATED_CHARACTERS = 100
 _UNCHECKED = "[freshspan: lookup failed, text may be missing] "
 #: Every hole is a note in brackets, or lies inside JSON or a `repr`. So plain text costs no fetch.
 _MAY_HAVE_HOLES = re.compile(r"""[\[{(]|^["']""")
@@ -91,11 +91,11 @@ def _selected(field: Field, members: Mapping[str, Any]) -> dict[str, Any]:
 
 def _input_or_output(whole: WholeSpan, name: str) -> dict[str, Any]:
     text = whole.text_of(name)
-    is_long = len(text) > _TRUNCATED_CHARACTERS
+    is_long = len(text) > TRUNCATED_CHARACTERS
     is_json = whole.brief.record["attributes"].get(f"{name}.mime_type") == "application/json"
     return {
         "value": text,
-        "truncatedValue": f"{text[: _TRUNCATED_CHARACTERS - 3]}..." if is_long else text,
+        "truncatedValue": f"{text[: TRUNCATED_CHARACTERS - 3]}..." if is_long else text,
         "mimeType": "json" if is_json else "text",
     }
 

@@ -34,7 +34,7 @@ CONTENT = "name context { traceId spanId } startTime endTime attributes events {
 
 _IDS_A_REQUEST = 200
 #: A span may rely on a later one that was sent with it.
-_SENT_TOGETHER = timedelta(minutes=5)
+SENT_TOGETHER = timedelta(minutes=5)
 
 
 class StoredSpans:
@@ -74,7 +74,7 @@ class StoredSpans:
             partial(self._fetch_at_any_time, project),
         ]
         bounded = [each.span for each in by_id.values()]
-        for outcome in self._restorer.restore(project, bounded, fetches, self._find_holders):
+        for outcome in self._restorer.restore(project, bounded, fetches, self.find_holders):
             yield WholeSpan(by_id[outcome.stored.span_id], outcome)
 
     def _fetch_likely(self, project: Project, groups: ByGroup) -> Iterator[Span]:
@@ -82,27 +82,27 @@ class StoredSpans:
         spans, condition = list(chain.from_iterable(groups.values())), _in_groups(groups)
         if all(LEDGER in span.attributes for span in spans):
             # Model calls rely only on model calls, which are a small part of a framework's trace.
-            condition = f"({condition}) and {_attribute(LEDGER)} is not None"
-        return self._search(
-            project, condition, _period_of(groups).extended(LONGEST_CONVERSATION, _SENT_TOGETHER)
+            condition = f"({condition}) and {attribute_in_filter(LEDGER)} is not None"
+        return self.search(
+            project, condition, _period_of(groups).extended(LONGEST_CONVERSATION, SENT_TOGETHER)
         )
 
     def _fetch_from_every_project(self, groups: ByGroup) -> Iterator[Span]:
         """A trace may have been transferred, or filed under another service that has spans in it."""
         period = _period_of(groups).extended(LONGEST_CONVERSATION, LONGEST_CONVERSATION)
         for project in self._queries.projects_with(_in_groups(groups), period):
-            yield from self._search(project, _in_groups(groups), period)
+            yield from self.search(project, _in_groups(groups), period)
 
     def _fetch_at_any_time(self, project: Project, groups: ByGroup) -> Iterator[Span]:
         """Old spans may have been bounded together, long after they ran. This reads the whole project."""
-        return self._search(project, _in_groups(groups), ANY_TIME)
+        return self.search(project, _in_groups(groups), ANY_TIME)
 
-    def _find_holders(self, ids: Collection[Ids]) -> Iterator[Span]:
+    def find_holders(self, ids: Collection[Ids]) -> Iterator[Span]:
         span_ids = sorted({f"{span_id:016x}" for _, span_id in ids})
         for node in self._queries.spans_in_any_project(span_ids, CONTENT):
             yield self._stored_span(node).span
 
-    def _search(self, project: Project, condition: str, period: Period) -> Iterator[Span]:
+    def search(self, project: Project, condition: str, period: Period) -> Iterator[Span]:
         for node in self._queries.spans(project, condition, period, CONTENT):
             yield self._stored_span(node).span
 
@@ -120,7 +120,7 @@ class StoredSpans:
             return StoredSpan(record, phoenix_json.decode_span(record), nested)
 
 
-def _attribute(name: str) -> str:
+def attribute_in_filter(name: str) -> str:
     return f"attributes[{name.split('.')!r}]"
 
 
@@ -128,7 +128,7 @@ def _in_groups(groups: Iterable[Group]) -> str:
     values: dict[str, list[str]] = {}
     for name, value in groups:
         values.setdefault(name, []).append(value)
-    return " or ".join(f"{_attribute(name)} in {each!r}" for name, each in values.items())
+    return " or ".join(f"{attribute_in_filter(name)} in {each!r}" for name, each in values.items())
 
 
 def _period_of(groups: ByGroup) -> Period:

@@ -17,7 +17,7 @@ METADATA_MISSING = "freshspan_missing"
 
 _MESSAGES = "llm.input_messages"
 #: The input, the output and the metadata, and what Phoenix derives them from.
-_IN_TABLES = (
+IN_TABLES = (
     "input.",
     "output.",
     "metadata",
@@ -68,7 +68,7 @@ class WholeSpan:
         """The span with only what a table shows. Reshaping its messages would take most of the time."""
 
         def kept(attributes: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in attributes.items() if key.startswith(_IN_TABLES)}
+            return {key: value for key, value in attributes.items() if key.startswith(IN_TABLES)}
 
         record, restored = self.stored.record, self.outcome.restored
         stored = self.stored._replace(record={**record, "attributes": kept(record["attributes"])})
