@@ -142,9 +142,11 @@ def test_the_phoenix_page():
     phoenix = RealPhoenix()
     script, expected = script_of("phoenix.md", phoenix)
     with running_proxy(phoenix.url, "--window", "delta") as proxy:
-        printed = run_python(
-            "-c", script, PYTHONPATH=str(ROOT / "tests"), PHOENIX_COLLECTOR_ENDPOINT=proxy.url
+        script = script.replace("http://localhost:4318", proxy.url).replace(
+            "http://localhost:6006", phoenix.url
         )
+        assert "localhost" not in script
+        printed = run_python("-c", script, PYTHONPATH=str(ROOT / "tests"))
     assert printed == expected
     from phoenix.client.types.spans import SpanQuery
 
