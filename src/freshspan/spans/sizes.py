@@ -15,6 +15,9 @@ _FIXED64 = 9
 _KIND = 2
 _FLAGS = 6
 _STATUS_CODE = 2
+#: A text attribute has four tags and four lengths. If key and value are this short, each takes one byte.
+_SHORT_ATTRIBUTE = 121
+_SHORT_FRAMING = 8
 
 #: protobuf refuses messages nested 100 deep, and each level of a value takes up to three.
 MAX_VALUE_DEPTH = 30
@@ -41,7 +44,12 @@ def event_size(event: Event) -> int:
 def attributes_size(attributes: Mapping[str, Any] | None, dropped: int = 0) -> int:
     size = number_size(dropped)
     for key, value in (attributes or {}).items():
-        size += attribute_size(key, value)
+        # This runs for every attribute that is exported, and most are short texts.
+        is_ascii = isinstance(value, str) and value.isascii() and key.isascii()
+        if is_ascii and key and len(key) + len(value) <= _SHORT_ATTRIBUTE:
+            size += len(key) + len(value) + _SHORT_FRAMING
+        else:
+            size += attribute_size(key, value)
     return size
 
 
@@ -63,7 +71,7 @@ def number_size(number: int) -> int:
 
 def field_size(length: int) -> int:
     """A tag, a length, and that many bytes."""
-    return 1 + _varint_size(length) + length
+    return 2 + length if length < 128 else 1 + _varint_size(length) + length
 
 
 def _time_size(nanoseconds: int) -> int:

@@ -14,10 +14,7 @@ from freshspan.engine.repeats.policy import MIN_BYTES, RepeatPolicy
 from freshspan.engine.repeats.pool import Level
 from freshspan.engine.repeats.rules import Rule
 from freshspan.engine.repeats.settings import Attribute, ListPlace, ListPlaces, Setting, form_of, level_of
-from freshspan.spans import Event
-
-#: In place of an event's index, for an attribute of the span itself.
-ON_SPAN = -1
+from freshspan.spans import ON_SPAN, Event
 
 _INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
 _MAX_BYTES_PER_CHARACTER = 4

@@ -16,7 +16,7 @@ from freshspan.engine.repeats import syntax
 from freshspan.engine.repeats.arrays import runs_to_drop
 from freshspan.engine.repeats.lines import cut_lines
 from freshspan.engine.repeats.policy import RepeatPolicy
-from freshspan.engine.repeats.pool import Level, Piece
+from freshspan.engine.repeats.pool import KnownString, Level, Piece
 from freshspan.engine.repeats.rules import RepeatedText, Rule
 from freshspan.engine.repeats.tally import Tally
 from freshspan.layout.pieces import notes, quoting, shapes, splitting
@@ -25,6 +25,8 @@ from freshspan.layout.pieces.splitting import ARRAY, OBJECT, RECORD, SPLITTERS, 
 
 #: The items of an array are pieces only if they have this size on average. A vector's numbers do not.
 _MIN_MEAN_ITEM_BYTES = 16
+#: A shorter string is quicker to decode again than to remember.
+_REMEMBERED_BYTES = 1024
 
 #: A value as it is to be stored, and its shape.
 Stored = tuple[bytes, str]
@@ -52,11 +54,20 @@ class Cutter:
 
     def _string(self, literal: bytes, rule: Rule, depth: int) -> Stored:
         """A string with its quotes. The piece is the text inside, which other forms escape in other ways."""
+        tally, rule = self._tally, rule.in_strings or rule
+        key = tally.digest(literal) if len(literal) >= _REMEMBERED_BYTES else None
+        known = tally.known_strings.get(key) if key else None
+        if known and (piece := tally.find(known.digest)) and tally.may_take(piece, rule.text):
+            tally.take(piece, known.size)
+            return quoting.quote(known.style, notes.note(known.size)), f"{known.style}{NOTE}{END}"
+
         style, text = quoting.open_literal(literal)
         if len(text) < self._min_bytes:
             return literal, KEPT
+        if key and not known:
+            tally.known_strings[key] = KnownString(style, tally.digest(text), len(text))
         is_escaped = style in quoting.VERBATIM
-        stored, shape = self._text(text, rule.in_strings or rule, depth + 1, is_escaped=is_escaped)
+        stored, shape = self._text(text, rule, depth + 1, is_escaped=is_escaped)
         if shape == KEPT:
             return literal, KEPT
         return literal if stored is text else quoting.quote(style, stored), f"{style}{shape}{END}"
@@ -139,7 +150,7 @@ class Cutter:
 
     def _parts(self, text: bytes, way: str, split: Split, rule: Rule, depth: int) -> Stored:
         """A value that keeps all its parts: an object, a `repr`, or an array whose items are no pieces."""
-        if depth >= MAX_DEPTH:
+        if depth >= MAX_DEPTH or max(map(len, split.children), default=0) < self._min_bytes:
             return text, KEPT
         has_members = way in (OBJECT, RECORD)
         signs, changed, long_parts = [], {}, 0

@@ -78,6 +78,14 @@ class Piece(Struct, eq=False, gc=False):
     lines: int = 0
 
 
+class KnownString(Struct, gc=False):
+    """What a long string was found to hold, so that it need not be decoded on every call."""
+
+    style: str
+    digest: int
+    size: int
+
+
 @dataclass(slots=True, eq=False)
 class Pool:
     owner: bytes
@@ -105,6 +113,8 @@ class Pool:
     holders: tuple["Holder", ...] = ()
     #: By digest.
     pieces: dict[int, Piece] = field(default_factory=dict)
+    #: By the digest of the string as written, with its quotes and escapes.
+    strings: dict[int, KnownString] = field(default_factory=dict)
     # Counters and not sums, so that threads that draft at once never share a number.
     _blocks: Iterator[int] = field(default_factory=lambda: count(_BLOCK, _BLOCK))
     #: The numbers for pieces that follow no other.
@@ -139,7 +149,7 @@ class Pool:
                 piece.delivery = Delivery()
 
     def memory(self) -> int:
-        return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following))
+        return _POOL_BYTES + _PIECE_BYTES * (len(self.pieces) + len(self._following) + len(self.strings))
 
 
 @lru_cache(maxsize=256)

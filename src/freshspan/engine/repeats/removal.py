@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from freshspan.engine.repeats import syntax
-from freshspan.engine.repeats.candidates import ON_SPAN, Candidate
+from freshspan.engine.repeats.candidates import Candidate
 from freshspan.engine.repeats.cutter import Cutter
 from freshspan.engine.repeats.policy import RepeatPolicy
 from freshspan.engine.repeats.tally import Tally
@@ -13,7 +13,7 @@ from freshspan.layout import Layout, TextLayout
 from freshspan.layout.pieces import MAX_TEXT_BYTES
 from freshspan.layout.pieces.shapes import GIVEN, GROUP, KEPT
 from freshspan.layout.runs import MAX_ITEMS, pack_numbers
-from freshspan.spans import Changes
+from freshspan.spans import ON_SPAN, Changes
 
 #: How often a span is tried, each time without one more text that could not be cut.
 _MAX_TRIES = 4

@@ -42,6 +42,7 @@ class Tally:
     ) -> None:
         self._pool, self._request, self._in_request, self._trace_id = pool, request, in_request, trace_id
         self.loans = loans
+        self.known_strings = pool.strings
         #: The number of each hole and each given piece, in the order in which their shapes end.
         self.numbers: list[int] = []
         #: The pieces that the span gives or borrows, each with a bit mask of levels.

@@ -46,31 +46,24 @@ class Batch:
     def __init__(self, spans: Sequence[Span], admitter: Admitter) -> None:
         self._spans, self._admitter = spans, admitter
         self._state = admitter.state
-        #: The spans before the first position were delivered or given up, those before the second are in
-        #: the request under way, and those before the third have been admitted.
-        self._done = self._sent = self._admitted = 0
-        #: The spans from `_done` to `_admitted`, as they were admitted.
-        self._open: deque[Admitted | Draft] = deque()
+        #: How many of the spans have been admitted so far.
+        self._admitted = 0
+        #: Of those, the ones that are in no request yet, and the ones in the request under way.
+        self._waiting: deque[Admitted | Draft] = deque()
+        self._sent: list[Admitted | Draft] = []
         self._request = Request()
         self._oversized: oversize.Oversized | None = None
 
     def __len__(self) -> int:
         """How many spans are still to go, besides those of the request under way."""
-        return len(self._spans) - self._sent
-
-    def unsent(self) -> Sequence[Span]:
-        """The spans that were neither delivered nor given up, as they came.
-
-        This includes those of the request under way. A driver whose own code fails sends these instead.
-        """
-        return self._spans[self._done :]
+        return len(self._spans) - self._admitted + len(self._waiting)
 
     def next_request(self, max_bytes: int | None = None) -> Request | None:
         """The next request, of at most `max_bytes` (default: `max_request_bytes`), or None at the end."""
         limit = max_bytes or self._state.options.max_request_bytes
-        self._close_sent()
+        self._sent = []
         self._request = request = Request()
-        while self._sent < len(self._spans):
+        while len(self):
             draft = self._draft_next(limit)
             travels_alone = draft.travels_alone
             if request.spans and (travels_alone or request.size_with(draft) > limit):
@@ -79,14 +72,13 @@ class Batch:
             if draft.carried.is_ahead:
                 # The call itself is still to go, once this has been delivered.
                 break
-            self._sent += 1
+            self._sent.append(self._waiting.popleft())
             if travels_alone:
                 break
         return request if request.spans else None
 
     def delivered(self) -> None:
         """The backend took all of the request. Only now may later spans leave out what it carried."""
-        self._close_sent()
         self._state.deliveries.settle(self._request.carried, self._request.size, self._admitter.resending)
 
     def try_again(self, *, may_be_crash: bool = True) -> None:
@@ -94,7 +86,8 @@ class Batch:
 
         Pass `may_be_crash=False` if the backend has said that the request itself was at fault.
         """
-        self._sent = self._done
+        self._waiting.extendleft(reversed(self._sent))
+        self._sent = []
         # These spans will be counted again.
         totals.bytes_before -= self._request.bytes_before
         self._note_failure(may_be_crash)
@@ -105,18 +98,12 @@ class Batch:
         is_refused_message = request.carried.is_ahead and request.size > state.options.max_request_bytes
         if request.carried.is_ahead and not is_refused_message:
             # The call that it went ahead of could not be restored, and is given up too.
-            self._sent += 1
-        self._close_sent()
+            self._waiting.popleft()
         self._note_failure(may_be_crash)
         if is_refused_message:
             state.problems.warn("a message over max_request_bytes was refused; restore will report a gap")
             # Sending it again would fail again, and hold up every later call.
             state.deliveries.settle(request.carried, 0, Resending.OFF)
-
-    def _close_sent(self) -> None:
-        closing, self._done = self._sent - self._done, self._sent
-        for _ in range(closing):
-            self._open.popleft()
 
     def _note_failure(self, may_be_crash: bool) -> None:
         totals.failed_requests += 1
@@ -125,17 +112,16 @@ class Batch:
 
     def _draft_next(self, limit: int) -> Draft:
         """The next span as it would be in the request under way, or a span that must go ahead of it."""
-        at = self._sent - self._done
-        if self._admitted == self._sent:
-            self._open.append(self._admit(self._sent))
+        if not self._waiting:
+            self._waiting.append(self._admit(self._admitted))
             self._admitted += 1
-        waiting = self._open[at]
+        waiting = self._waiting[0]
         if isinstance(waiting, Draft):
             return waiting
         try:
-            return self._draft(waiting, at, room=limit - waiting.span.origin.size)
+            return self._draft(waiting, room=limit - waiting.span.origin.size)
         except Exception as error:
-            self._open[at] = unchanged = self._unchanged(waiting.span, error)
+            self._waiting[0] = unchanged = self._unchanged(waiting.span, error)
             return unchanged
 
     def _admit(self, position: int) -> Admitted | Draft:
@@ -144,7 +130,7 @@ class Batch:
         except Exception as error:
             return self._unchanged(self._spans[position], error)
 
-    def _draft(self, waiting: Admitted, at: int, room: int) -> Draft:
+    def _draft(self, waiting: Admitted, room: int) -> Draft:
         request, state, oversized = self._request, self._state, self._oversized
         request.carried.losses_known.setdefault(waiting.pool, waiting.pool.losses)
         if oversized and oversized.call is waiting and oversized.has_more_ahead_than(room):
@@ -159,7 +145,7 @@ class Batch:
         waiting.sends_catch_ups = False
         if not isinstance(waiting, AdmittedCall):
             return waiting.draft(request.carried, state.budget)
-        self._open[at] = call = oversize.with_every_list(waiting, state.store)
+        self._waiting[0] = call = oversize.with_every_list(waiting, state.store)
         self._oversized = oversize.Oversized(call, room)
         return self._oversized.next_draft(room)
 
