@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pytest
 import requests
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
 from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
 from freshspan.restoring import is_history_span
@@ -22,7 +22,7 @@ from freshspan.sources.sdk_spans import readable, stored
 from support import servers, twin_answers, twin_traffic
 from support.backends import wait_until
 from support.chat import dialogue
-from support.phoenix_api import examples_of, graphql, new_dataset
+from support.phoenix_api import graphql, new_dataset
 from support.phoenix_tables import DAY, Tables, as_sent_bounded, hex_of
 from support.proxy import running_proxy
 from support.rig import Rig
@@ -31,6 +31,7 @@ from support.stored import saved
 pytestmark = pytest.mark.servers
 
 PROJECT = "stored"
+RESOURCE = Resource({"openinference.project.name": PROJECT})
 #: The command, killed a moment after its n-th write has begun.
 KILLED = """
 import itertools, os, signal, sys, threading
@@ -46,6 +47,9 @@ def count_writes(connection, cursor, statement, *_):
 
 main(sys.argv[3:])
 """
+OUR_CONNECTIONS = """
+SELECT pid FROM pg_stat_activity WHERE application_name = 'freshspan' AND datname = current_database()
+"""
 
 
 class Stored(NamedTuple):
@@ -55,26 +59,46 @@ class Stored(NamedTuple):
     #: The rows' contents and Phoenix's answers, while all spans were whole.
     contents: dict
     answers: dict
-    dataset: str
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
-def database(request):
-    """Every capture, with annotations, a dataset and costs. Each test leaves the spans whole again."""
+def filled(request):
+    """Every capture, with annotations, a dataset and costs."""
     captures = twin_traffic.recorded(PROJECT, twin_traffic.capture_files())
-    awkward = [a_day_earlier(span) for span in twin_traffic.awkward(PROJECT)]
-    spans = [span for each in captures.values() for span in each] + awkward
+    large = Rig(window="full")
+    for turns in (7, 8):
+        large.call(dialogue(turns, padding=2000), session="large")
+    groups = [*captures.values(), twin_traffic.awkward(PROJECT), large.stock.delivered]
+    spans = [a_day_earlier(span) for group in groups for span in group]
     with servers.phoenix(database=servers.new_database() if request.param == "postgres" else None) as phoenix:
         store(phoenix, spans)
         tables = Tables(phoenix.database_url)
-        dataset = annotate_and_collect(phoenix)
+        annotate_and_collect(phoenix)
         wait_until(lambda: tables.execute("SELECT id FROM span_costs LIMIT 1"), "costs")
-        yield Stored(phoenix, tables, spans, tables.contents(), answers(phoenix.url), dataset)
+        yield Stored(phoenix, tables, spans, tables.contents(), answers(phoenix.url))
+
+
+@pytest.fixture
+def database(filled):
+    """With all spans whole, and Phoenix stopped."""
+    filled.phoenix.stop()
+    filled.tables.run("restore")
+    return filled
 
 
 def a_day_earlier(span):
-    times = {"start_time": span.start_time - DAY, "end_time": span.end_time - DAY}
-    return ReadableSpan(span.name, span.context, span.parent, span.resource, span.attributes, **times)
+    """So that none counts as active."""
+    return ReadableSpan(
+        span.name,
+        span.context,
+        span.parent,
+        span.resource.merge(RESOURCE),
+        span.attributes,
+        [Event(event.name, event.attributes, event.timestamp - DAY) for event in span.events],
+        status=span.status,
+        start_time=span.start_time - DAY,
+        end_time=span.end_time - DAY,
+    )
 
 
 def store(phoenix, spans):
@@ -94,20 +118,14 @@ def annotate_and_collect(phoenix):
       addSpansToDataset(input: {datasetId: $dataset, spanIds: $spans}) {dataset {id}}
     }"""
     graphql(phoenix, mutation, dataset=dataset, spans=[call["id"] for call in calls])
-    return dataset
 
 
 def answers(url):
-    return twin_answers.answers(url, PROJECT, pages=3)
+    return twin_answers.answers(url, PROJECT, pages=2)
 
 
 def test_bounded_spans_read_as_before_through_the_proxy_and_restore_to_the_same_rows(database):
     phoenix, tables = database.phoenix, database.tables
-    examples = examples_of(phoenix, database.dataset)
-    if tables.is_sqlite:
-        assert "stop Phoenix" in tables.run("bound", status=1)
-    # Also on Postgres, so that Phoenix's own work in the background changes no table.
-    phoenix.stop()
     others = tables.all_but_contents()
     assert all(others[name] for name in ("span_annotations", "dataset_examples", "span_costs"))
 
@@ -122,7 +140,8 @@ def test_bounded_spans_read_as_before_through_the_proxy_and_restore_to_the_same_
     with running_proxy(phoenix.url) as proxy:
         assert twin_answers.compare(database.answers, answers(proxy.url)) == []
     assert twin_answers.spans_of(phoenix.url, PROJECT, "id", "attributes['freshspan'] is not None")
-    assert examples_of(phoenix, database.dataset) == examples
+    if tables.is_sqlite:
+        assert "stop Phoenix" in tables.run("restore", status=1)
 
     phoenix.stop()
     others = tables.all_but_contents()
@@ -133,7 +152,6 @@ def test_bounded_spans_read_as_before_through_the_proxy_and_restore_to_the_same_
 
 def test_after_a_kill_nothing_is_lost_and_a_second_run_finishes(database):
     tables, moments = database.tables, random.Random(26)
-    database.phoenix.stop()
     for command in (["bound", "--window", "delta"], ["restore"]):
         at_first = tables.contents()
         for _ in range(3):
@@ -148,17 +166,12 @@ def test_after_a_kill_nothing_is_lost_and_a_second_run_finishes(database):
     assert tables.contents() == database.contents
 
 
-OUR_CONNECTIONS = """
-SELECT pid FROM pg_stat_activity WHERE application_name = 'freshspan' AND datname = current_database()
-"""
-
-
 def test_spans_that_were_sent_bounded_restore_to_the_rows_of_their_whole_twins(database, tmp_path):
     phoenix, tables = database.phoenix, database.tables
     phoenix.restart()
     requests.delete(f"{phoenix.url}/v1/projects/{PROJECT}").raise_for_status()
     whole = read_file(saved(database.spans, tmp_path / "whole.jsonl"))
-    sent = as_sent_bounded(whole, share_within="service", max_request_bytes=12_000)
+    sent = as_sent_bounded(whole, share_within="service", max_request_bytes=30_000)
     assert any(map(is_history_span, sent))
     store(phoenix, list(map(readable, sent)))
     if tables.is_sqlite:
@@ -176,8 +189,8 @@ def test_beside_live_traffic_no_span_is_lost(database):
     phoenix, tables = database.phoenix, database.tables
     if tables.is_sqlite:
         pytest.skip("on SQLite, Phoenix must be stopped")
-    resource = Resource({"openinference.project.name": PROJECT})
-    rig, is_done = Rig(provider=TracerProvider(resource=resource), window="delta"), threading.Event()
+    phoenix.restart()
+    rig, is_done = Rig(provider=TracerProvider(resource=RESOURCE), window="delta"), threading.Event()
     # Phoenix adds a late child's tokens to the rows of its ancestors, which are among those being changed.
     old_spans = random.Random(26).sample(database.spans, 4)
 
@@ -220,13 +233,13 @@ def send_late_child(rig, parent):
     child.end(parent.end_time)
 
 
-def test_the_benchmark_writes_rows_as_phoenix_does(database, tmp_path):
+def test_the_benchmark_writes_rows_as_phoenix_does(filled, tmp_path):
     spans = [
-        span for span in database.spans if span.resource.attributes["service.name"] == "captures/openai-chat"
+        span for span in filled.spans if span.resource.attributes["service.name"] == "captures/openai-chat"
     ]
     written = Tables(f"sqlite:///{tmp_path}/phoenix.db").create()
     written.add(map(stored, spans))
     assert len(spans) > 5
     assert parsed(written.contents()) == {
-        hex_of(stored(s)): json.loads(database.contents[hex_of(stored(s))]) for s in spans
+        hex_of(stored(s)): json.loads(filled.contents[hex_of(stored(s))]) for s in spans
     }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from freshspan.cli.arguments import Command, parse_selection
+from freshspan.cli.arguments import TIME_OPTIONS, Command, parse_selection
 from freshspan.cli.output import echo, safe
 from freshspan.cli.progress import progress
 from freshspan.cli.replaying import takes_options, window_option
@@ -33,12 +33,12 @@ class WithInPlace(click.Command):
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
     ) -> click.Context:
-        if any(argument.partition("=")[0] == _FLAG for argument in args):
+        if any(str(argument).partition("=")[0] == _FLAG for argument in args):
             if "--help" in args or "-h" in args:
                 args = ["--help"]
             # click would quote a stray argument, and it may be the address with its password.
             return self._in_place.make_context(info_name, args, parent, allow_extra_args=True, **extra)
-        if any(map(_DATABASE_ADDRESS.match, args)):
+        if any(_DATABASE_ADDRESS.match(str(argument)) for argument in args):
             raise click.UsageError(f"to change a database, put {_FLAG} before its address")
         return super().make_context(info_name, args, parent, **extra)
 
@@ -54,13 +54,7 @@ def _database_options(command: Command) -> Command:
             "postgresql://USER@HOST/NAME. The password may be in $PGPASSWORD.",
         ),
         click.option("--project", metavar="NAME", help="Only this project. Default: all of them."),
-        click.option(
-            "--since",
-            metavar="WHEN",
-            help="Only spans that start then or later: 2026-03-01, 2026-03-01T09:30 (local without a zone), "
-            "or an age such as 12h or 7d.",
-        ),
-        click.option("--until", metavar="WHEN", help="Only spans that start before then."),
+        *TIME_OPTIONS,
         click.option("--dry-run", is_flag=True, help="Give the same figures, and write nothing."),
     )
     for option in reversed(options):
