@@ -113,6 +113,15 @@ def test_no_resend_holds_and_asks_nothing():
     assert not has_catch_ups(jaeger.backend)
 
 
+def test_nothing_is_asked_for_a_caller_whose_spans_are_refused():
+    with jaeger_and_proxy() as (jaeger, proxy):
+        jaeger.backend.replies = [Reply(401)]
+        assert post(proxy, conversation(1), {"Authorization": "bad key"}).status_code == 401
+        send_each(proxy, conversation(1))
+        wait_until_confirmed(proxy, 1)
+    assert not any(headers["Authorization"] for _, headers in jaeger.questions)
+
+
 def test_each_caller_asks_and_resends_with_its_own_credentials():
     mine, theirs = conversation(1, "mine"), conversation(1, "theirs")
     with jaeger_and_proxy("--timeout", 30) as (jaeger, proxy):

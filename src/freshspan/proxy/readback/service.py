@@ -64,8 +64,7 @@ class Ticket(NamedTuple):
     """Taken before a request is bounded or sent, and handed in with the spans that were acknowledged."""
 
     caller: OtlpCaller
-    #: None if the caller's spans are not to be held.
-    checker: Checker | None
+    credential: bytes
     #: Whether a loss would be noticed and mended. If not, the spans need catch-ups.
     is_read_back: bool
     #: How many deletions there had been.
@@ -111,19 +110,22 @@ class ReadBack:
     # Sending
 
     def ticket(self, caller: OtlpCaller) -> Ticket:
-        now = time.monotonic()
-        # Spans that are sent to another path may belong to another instance than the one that is asked.
-        account = self._account(caller, now) if self._is_on and not caller.path else None
-        if account is None or account.checker.standing.is_paused(now):
-            return Ticket(caller, None, False, self._deletions)
-        account.used_at = now
-        return Ticket(caller, account.checker, account.checker.standing.is_working(now), self._deletions)
+        credential = caller.credential(self._settings.neutral_headers)
+        account = self._accounts.get(credential)
+        is_read_back = account is not None and account.checker.standing.is_working(time.monotonic())
+        return Ticket(caller, credential, is_read_back, self._deletions)
 
     def hold(self, ticket: Ticket, spans: Iterable[Outgoing]) -> None:
         """The backend has acknowledged one request with these spans. Never raises."""
+        # Spans that are sent to another path may belong to another instance than the one that is asked.
+        if not self._is_on or ticket.caller.path:
+            return
         try:
-            if ticket.checker and not ticket.checker.standing.is_paused(time.monotonic()):
-                self._hold(ticket, ticket.checker, spans)
+            now = time.monotonic()
+            account = self._accounts.get(ticket.credential) or self._open_account(ticket, now)
+            if account and not account.checker.standing.is_paused(now):
+                account.used_at = now
+                self._hold(ticket, account.checker, spans)
         except Exception as error:
             self._engine.problems.unexpected("a request is not read back", error)
 
@@ -187,17 +189,17 @@ class ReadBack:
     def _checkers(self) -> list[Checker]:
         return [account.checker for account in self._accounts.values()]
 
-    def _account(self, caller: OtlpCaller, now: float) -> _Account | None:
-        credential = caller.credential(self._settings.neutral_headers)
-        if credential not in self._accounts:
-            if len(self._accounts) >= _MAX_CALLERS:
-                advice = "the others get catch-ups. If a header varies, name it with --neutral-header"
-                self._engine.problems.warn(f"only {_MAX_CALLERS} senders' spans are read back; {advice}")
-                return None
-            connect, export = partial(self._connect, caller), partial(self._export, caller)
-            checker = Checker(connect, export, self._engine, self._arrivals, self._metrics, time.monotonic)
-            self._accounts[credential] = _Account(checker, now, asyncio.create_task(self._round(checker)))
-        return self._accounts[credential]
+    def _open_account(self, ticket: Ticket, now: float) -> _Account | None:
+        """Only for a caller whose spans the backend has taken, so that bad keys cannot fill the table."""
+        if len(self._accounts) >= _MAX_CALLERS:
+            advice = "the others get catch-ups. If a header varies, name it with --neutral-header"
+            self._engine.problems.warn(f"only {_MAX_CALLERS} senders' spans are read back; {advice}")
+            return None
+        connect, export = partial(self._connect, ticket.caller), partial(self._export, ticket.caller)
+        checker = Checker(connect, export, self._engine, self._arrivals, self._metrics, time.monotonic)
+        account = _Account(checker, now, asyncio.create_task(self._round(checker)))
+        self._accounts[ticket.credential] = account
+        return account
 
     async def _connect(self, caller: OtlpCaller) -> Asker:
         api = BackendApi(self._session, self._settings.backend_url, caller)
