@@ -62,6 +62,7 @@ def test_the_cache_gives_way_first_and_then_the_held_spans():
         assert (held.size, cache.size) == (50, 20)
         assert not cache.try_add(1)
         await asyncio.to_thread(request.add, 60)
+        await asyncio.sleep(0)
         assert (held.size, cache.size) == (10, 0)
 
     asyncio.run(run())

@@ -1,13 +1,15 @@
 """A client that stalls, or sends a huge request, holds up no other."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import grpc
 import requests
 
 from support.backends import wait_until
 from support.proxy import command_after, running_proxy
-from support.proxy_ends import Recorder, call_grpc, conversation, post, stalled_grpc_export
+from support.proxy_ends import Recorder, call_grpc, conversation, encoded, post, stalled_grpc_export
 
 
 def test_stalled_grpc_exports_hold_up_no_other_and_hold_only_what_they_sent(backend):
@@ -28,6 +30,19 @@ def test_a_stalled_grpc_export_ends_after_the_timeout(backend):
     with running_proxy(backend.url, "--timeout", 1) as proxy, stalled_grpc_export(proxy.grpc_address):
         wait_until(lambda: proxy.metric('proxy_requests_total{signal="traces",status="503"}'), "the refusal")
         assert proxy.metric("proxy_reserved_bytes") == 0
+
+
+def test_grpc_clients_that_leave_at_any_moment_leave_nothing_behind(backend):
+    request = encoded(conversation(10))
+    with running_proxy(backend.url) as proxy, grpc.insecure_channel(proxy.grpc_address) as channel:
+        export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+        for number in range(200):
+            pending = export.future(request, timeout=60)
+            time.sleep(number % 4 / 1000)
+            pending.cancel()
+        export(request, timeout=60)
+        wait_until(lambda: proxy.metric("proxy_reserved_bytes") == 0, "their memory")
+        assert "ERROR" not in proxy.output
 
 
 #: Opening a large request takes until the test makes a file.

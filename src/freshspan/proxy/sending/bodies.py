@@ -1,7 +1,9 @@
-"""The body of a request, and its collection within the limits on size and memory."""
+"""The body of a request, and its collection within the limits on size, memory and time."""
 
+import asyncio
+from collections.abc import Coroutine
 from io import BytesIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import Refusal
@@ -35,3 +37,16 @@ class BodyBuffer:
 
     def data(self) -> bytes:
         return self._buffer.getvalue()
+
+
+async def read_in_time(reading: Coroutine[Any, Any, Body], seconds: float) -> Body:
+    """Before Python 3.12, `asyncio.wait_for` would ignore a cancellation that comes with the last bytes."""
+    task = asyncio.create_task(reading)
+    try:
+        await asyncio.wait([task], timeout=seconds)
+    finally:
+        is_late = task.cancel()
+    if is_late:
+        # Not 408, which clients do not retry: the cause may be the proxy's own load.
+        raise Refusal.for_now("the body did not arrive within --timeout")
+    return task.result()

@@ -4,7 +4,6 @@ The server is grpclib's, because it hands over a message while that is still arr
 an HTTP body is: within the cap on memory, in any compression, and with no other client waiting for it.
 """
 
-import asyncio
 import base64
 import struct
 import time
@@ -21,7 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import RETRYABLE, Answer, Refusal
-from freshspan.proxy.sending.bodies import Body, BodyBuffer
+from freshspan.proxy.sending.bodies import Body, BodyBuffer, read_in_time
 from freshspan.proxy.sending.callers import OtlpCaller, passed_on
 from freshspan.proxy.sending.compression import encoding_of
 from freshspan.proxy.sending.sender import Forwarder
@@ -90,10 +89,7 @@ class GrpcReceiver:
     async def _export(self, signal: str, stream: Stream[Any, Any], reservation: Reservation) -> Answer:
         forwarder = self._forwarder
         buffer = BodyBuffer(reservation, forwarder.settings.max_body_bytes)
-        try:
-            body = await asyncio.wait_for(_read(stream, buffer), forwarder.settings.timeout)
-        except asyncio.TimeoutError:
-            raise Refusal.for_now("the message did not arrive within --timeout") from None
+        body = await read_in_time(_read(stream, buffer), forwarder.settings.timeout)
         if signal == "traces":
             # When a client leaves, its handler is cancelled. So one that gets an answer is listening.
             return await forwarder.send(body, _caller(stream), reservation, is_listening=lambda: True)

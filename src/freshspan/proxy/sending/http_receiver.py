@@ -1,7 +1,5 @@
 """OTLP over HTTP, in protobuf or JSON."""
 
-import asyncio
-
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToJson
@@ -9,10 +7,9 @@ from google.rpc.status_pb2 import Status
 from yarl import URL
 
 from freshspan.proxy.connections import cors_headers
-from freshspan.proxy.memory import Reservation
 from freshspan.proxy.sending.answers import Answer, Refusal
 from freshspan.proxy.sending.backend import Reply
-from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body, BodyBuffer
+from freshspan.proxy.sending.bodies import JSON, PROTOBUF, Body, BodyBuffer, read_in_time
 from freshspan.proxy.sending.callers import OtlpCaller, passed_on
 from freshspan.proxy.sending.grpc_receiver import code_for
 from freshspan.proxy.sending.sender import Forwarder
@@ -53,7 +50,8 @@ class HttpReceiver:
             raise Refusal(405, "OTLP requests are sent with POST", [("Allow", "POST")])
 
         with forwarder.intake.admit() as reservation:
-            body = await self._read(request, reservation)
+            buffer = BodyBuffer(reservation, self._settings.max_body_bytes)
+            body = await read_in_time(_read(request, buffer), self._settings.timeout)
             if signal == "traces":
                 answer = await forwarder.send(body, caller, reservation, lambda: _is_connected(request))
                 return _response(answer, request)
@@ -69,23 +67,16 @@ class HttpReceiver:
         prefix = URL(self._settings.otlp_url).raw_path.rstrip("/")
         return path if path.startswith(f"{prefix}/") else prefix + path
 
-    async def _read(self, request: web.Request, reservation: Reservation) -> Body:
-        buffer = BodyBuffer(reservation, self._settings.max_body_bytes)
-        buffer.check_size(request.content_length or 0)
 
-        async def collect() -> None:
-            async for piece in request.content.iter_any():
-                buffer.add(piece)
-
-        try:
-            await asyncio.wait_for(collect(), self._settings.timeout)
-        except asyncio.TimeoutError:
-            # Not 408, which clients do not retry: the cause may be the proxy's own load.
-            raise Refusal.for_now("the body did not arrive within --timeout") from None
-        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-            raise Refusal(400, "the body is cut short, or is not valid HTTP") from None
-        encoding = request.headers.get(hdrs.CONTENT_ENCODING, "").lower()
-        return Body(buffer.data(), request.content_type, "" if encoding == "identity" else encoding)
+async def _read(request: web.Request, buffer: BodyBuffer) -> Body:
+    buffer.check_size(request.content_length or 0)
+    try:
+        async for piece in request.content.iter_any():
+            buffer.add(piece)
+    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+        raise Refusal(400, "the body is cut short, or is not valid HTTP") from None
+    encoding = request.headers.get(hdrs.CONTENT_ENCODING, "").lower()
+    return Body(buffer.data(), request.content_type, "" if encoding == "identity" else encoding)
 
 
 def _is_connected(request: web.Request) -> bool:
