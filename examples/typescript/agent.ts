@@ -1,4 +1,4 @@
-// A support agent on Vercel's AI SDK, traced with OpenTelemetry's own exporter. Nothing here is freshspan's:
+// A support agent on Vercel's AI SDK 7, traced with OpenTelemetry's own exporter. Nothing here is freshspan's:
 // only the address that spans go to is the proxy's.
 //
 //   freshspan proxy http://localhost:6006
@@ -8,11 +8,12 @@
 
 import { randomUUID } from "node:crypto";
 import { openai } from "@ai-sdk/openai";
+import { OpenTelemetry } from "@ai-sdk/otel";
 import { OTLPTraceExporter as JsonExporter } from "@opentelemetry/exporter-trace-otlp-http";
 import { OTLPTraceExporter as ProtobufExporter } from "@opentelemetry/exporter-trace-otlp-proto";
 import { defaultResource, detectResources, envDetector } from "@opentelemetry/resources";
 import { BatchSpanProcessor, NodeTracerProvider } from "@opentelemetry/sdk-trace-node";
-import { generateText, type ModelMessage, stepCountIs, tool } from "ai";
+import { generateText, isStepCount, type ModelMessage, registerTelemetry, tool } from "ai";
 import { z } from "zod";
 import { scriptedModel } from "./offline.js";
 
@@ -23,6 +24,12 @@ const provider = new NodeTracerProvider({
   spanProcessors: [new BatchSpanProcessor(new Exporter())],
 });
 provider.register();
+// The session lets a call leave out what earlier turns have sent. It goes on every span, because a model
+// call may reach the proxy before its parent does.
+const integration = new OpenTelemetry({
+  enrichSpan: ({ runtimeContext }) => ({ "session.id": runtimeContext?.sessionId as string | undefined }),
+});
+registerTelemetry(integration);
 
 const model = process.env.OPENAI_API_KEY ? openai.chat("gpt-4.1-mini") : scriptedModel;
 const findOrder = tool({
@@ -37,14 +44,14 @@ for (let order = 101; order <= 112; order++) {
   messages.push({ role: "user", content: `Where is my order ${order}? It was due last week.` });
   const result = await generateText({
     model,
-    system: "You are the support agent of an online shop. Be brief.",
+    instructions: "You are the support agent of an online shop. Be brief.",
     messages,
     tools: { findOrder },
-    stopWhen: stepCountIs(3),
-    // The session lets a call leave out what earlier turns have sent.
-    experimental_telemetry: { isEnabled: true, metadata: { sessionId } },
+    stopWhen: isStepCount(3),
+    runtimeContext: { sessionId },
+    telemetry: { includeRuntimeContext: { sessionId: true } },
   });
-  messages.push(...result.response.messages);
+  messages.push(...result.responseMessages);
   console.log(`${order}: ${result.text}`);
   // A server would leave this to the batch processor's timer.
   await provider.forceFlush();

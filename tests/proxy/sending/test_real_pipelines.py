@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[3]
 SAMPLER, BALANCER = re.findall(
     r"^```yaml\n(.*?)^```", (ROOT / "docs/proxy.md").read_text("utf-8"), re.S | re.M
 )
-PROMPT_KEYS = ("ai.prompt", "llm.input_messages.", "input.value")
+PROMPT_KEYS = ("llm.input_messages.", "input.value")
 
 
 @pytest.fixture(params=[RealPhoenix, RealJaeger])
@@ -41,14 +41,14 @@ def environment(real):
     return {"PATH": os.environ["PATH"], "OTEL_RESOURCE_ATTRIBUTES": names}
 
 
-def prompts(spans):
+def prompts(spans, keys=PROMPT_KEYS):
     """By span id, for the spans that have one."""
     found = {
         span.context.span_id: {
             # Phoenix turns tuples into lists.
             key: json.dumps(value)
             for key, value in span.attributes.items()
-            if key.startswith(PROMPT_KEYS)
+            if key.startswith(keys)
         }
         for span in spans
     }
@@ -78,10 +78,11 @@ def test_the_typescript_example(node_example, real, protocol):
         assert proxy.metric("proxy_bytes_out_total") < 0.7 * proxy.metric("proxy_bytes_in_total")
     assert {request.headers["Content-Type"][-4:] for request in tap.requests} == {protocol[-4:]}
     originals = tap.stored()
-    # Each of the 12 turns has two model calls, a tool call and a span around them.
-    assert (len(originals), len(prompts(originals))) == (48, 36)
-    real.wait_for(48)
-    assert prompts(real.source.fetch()) == prompts(originals)
+    # Each of the 12 turns has two model calls, each in a step, a tool call and a span around them.
+    sent = prompts(originals, "gen_ai.input.messages")
+    assert (len(originals), len(sent)) == (72, 36)
+    real.wait_for(72)
+    assert prompts(real.source.fetch(), "gen_ai.input.messages") == sent
 
 
 def chat(workers, session, turns=24):
