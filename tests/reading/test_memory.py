@@ -77,7 +77,7 @@ def test_a_read_waits_for_memory_that_others_hold():
 
 
 def test_reads_that_do_not_fit_together_all_finish_whole(long_conversation):
-    with reading(JaegerStandIn(long_conversation[:25]), memory=MemoryBudget(16 * MEGABYTE)) as read:
+    with reading(JaegerStandIn(long_conversation[:25]), memory=MemoryBudget(20 * MEGABYTE)) as read:
         with ThreadPoolExecutor(10) as threads:
             replies = [threads.submit(read.everything) for _ in range(10)]
         assert ["freshspan" in reply.result().text for reply in replies] == [False] * 10

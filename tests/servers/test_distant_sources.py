@@ -6,11 +6,14 @@ import pytest
 import requests
 from opentelemetry.sdk.trace import ReadableSpan
 
+from freshspan.proxy.memory import MemoryBudget
 from freshspan.sources import lacking, read_spans
 from support.backends import RealJaeger, RealPhoenix, command, hex_id
-from support.chat import dialogue
+from support.chat import assistant, dialogue, user
 from support.fleet import RULES, SHARING, play_sessions
 from support.proxy import running_proxy
+from support.reading import reader
+from support.texts import prose
 
 pytestmark = pytest.mark.servers
 
@@ -41,7 +44,7 @@ def test_one_session_comes_with_its_holders(backend, tmp_path):
     assert contents(backend.source.fetch(session=session)) == contents(originals)
     assert contents(backend.source.fetch(span=hex_id(originals[-1]))) == contents(originals[-1:])
     assert contents(restored_by_command(backend, tmp_path, "--session", session)) == contents(originals)
-    assert RULES[:40] in command("show", *backend.arguments, hex_id(originals[-1])).stdout
+    assert RULES.splitlines()[1][:40] in command("show", *backend.arguments, hex_id(originals[-1])).stdout
 
 
 def test_the_last_holder_is_found_in_another_project(backend):
@@ -79,6 +82,25 @@ def test_a_project_that_is_too_large_to_hold_is_still_whole(monkeypatch):
             rig.call(dialogue(turn, session, padding=100), session=backend.name + session)
     backend.send(rig.spans)
     assert contents(backend.source.fetch()) == contents(rig.stock.delivered)
+
+
+def test_conversations_that_do_not_fit_in_memory_together_are_restored_one_by_one():
+    backend = RealPhoenix()
+    rig = backend.rig(window="delta", resend=False)
+    histories = [[user(prose(number, 60_000)), assistant("yes"), user("and?")] for number in range(12)]
+    for length in (1, 3):
+        for number, history in enumerate(histories):
+            rig.call(history[:length], session=f"{backend.name}{number}")
+    backend.send(rig.spans)
+    with reader(backend.url, memory=MemoryBudget(4 * 2**20)) as backend.url:
+        rows = "spans(first: 12, sort: {col: startTime, dir: desc})"
+        edges = backend.ask(rows + "{ edges { node { metadata input { truncatedValue } } } }")["spans"][
+            "edges"
+        ]
+    expected = [span.attributes["input.value"][:97] + "..." for span in reversed(rig.stock.delivered[12:])]
+    assert [edge["node"] for edge in edges] == [
+        {"metadata": None, "input": {"truncatedValue": text}} for text in expected
+    ]
 
 
 def test_jaeger_through_the_proxy_finds_holders_and_other_services():

@@ -1,7 +1,7 @@
 """The memory of each read, taken from the readers' half of `--max-memory-bytes`.
 
-Reads grow as they go, so several could each hold what the others need in order to finish. To prevent that, a
-quarter of the half is a reserve. Only small reads may use it, and the first in line of those that wait.
+Reads grow as they go, so several could each hold what the others need in order to finish. To prevent that, half
+of their memory is a reserve. Only small reads may use it, and the first in line of those that wait.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from freshspan.sources.errors import SourceError
 PATIENCE_SECONDS = 5.0
 _PATIENCE_IN_LINE_SECONDS = 30
 #: As shares of the readers' memory.
-_RESERVE, _SMALL_READ = 1 / 4, 1 / 64
+_RESERVE, _SMALL_READ = 1 / 2, 1 / 64
 _POLL_SECONDS = 0.02
 #: A parsed JSON object with a few members, apart from its text.
 _OBJECT_BYTES = 300

@@ -45,7 +45,7 @@ class GatheredGroup:
         return [each for each in self.holders if each not in self.ids]
 
 
-class Gatherer:
+class SourceGatherer:
     """Gathers for some groups of one reply. Their memory is reserved until it is closed, or the read ends.
 
     Args:
@@ -123,7 +123,7 @@ class Gatherer:
             raise
         finally:
             for key in stale:
-                del self.groups[key].fetching[way]
+                self.groups[key].fetching.pop(way, None)
                 self._keep(key)
             ended.set_result(failure)
 

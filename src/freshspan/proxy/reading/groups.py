@@ -3,11 +3,19 @@
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from freshspan.proxy.reading.allowances import OverTheCap, ShortOfMemory
 from freshspan.proxy.reading.exchange import Caller
-from freshspan.proxy.reading.gathering import Fetch, FindHolders, GatheredGroup, Gatherer, by_group, size_of
+from freshspan.proxy.reading.gathering import (
+    Fetch,
+    FindHolders,
+    GatheredGroup,
+    SourceGatherer,
+    by_group,
+    size_of,
+)
 from freshspan.restoring import Archive, Restored, as_incomplete, group_of
 from freshspan.sources.errors import SourceError
 from freshspan.sources.selection import Group
@@ -33,6 +41,10 @@ class Outcome(NamedTuple):
     def missing(self) -> int:
         """How much the span lacks as it goes out; at least 1 if it is incomplete in any way."""
         return (self.restored or Archive().restore(self.stored)).missing
+
+
+class _TooLargeTogether(Exception):
+    """Several groups do not fit in memory at once, though each may."""
 
 
 class ReplyRestorer:
@@ -63,28 +75,30 @@ class ReplyRestorer:
             scope: Where the spans are, such as their project. Each scope has its own groups in the cache.
             fetches: Ways to find sources, the cheapest first. Each is tried for what is still incomplete.
         """
+        new_gatherer = partial(SourceGatherer, self._caller, self._began, scope, fetches, find_holders)
         spans = list(spans)
         yield from (Outcome(span, None) for span in spans if not group_of(span))
         groups = list(by_group(spans).items())
         for start in range(0, len(groups), _GROUPS_A_FETCH):
             pending = dict(groups[start : start + _GROUPS_A_FETCH])
-            gatherer = Gatherer(self._caller, self._began, scope, fetches, find_holders)
-            self._open(gatherer, pending)
-            yield from self._complete(gatherer, pending)
-            gatherer.close()
+            try:
+                yield from self._restore_together(new_gatherer(), pending)
+            except _TooLargeTogether:
+                for key, members in pending.items():
+                    yield from self._restore_together(new_gatherer(), {key: members})
 
     def restore_in_order(
         self, scope: Hashable, spans: Sequence[Span], fetches: Sequence[Fetch], find_holders: FindHolders
     ) -> Iterator[Outcome]:
         """As `restore`, but in the order of the spans, and so with a fetch for each group."""
         groups = by_group(spans)
-        gatherers: dict[Group, Gatherer] = {}
+        gatherers: dict[Group, SourceGatherer] = {}
         for span in spans:
             if not (key := group_of(span)):
                 yield Outcome(span, None)
                 continue
             if key not in gatherers:
-                gatherers[key] = Gatherer(self._caller, self._began, scope, fetches, find_holders)
+                gatherers[key] = SourceGatherer(self._caller, self._began, scope, fetches, find_holders)
                 self._open(gatherers[key], {key: groups[key]})
             [outcome] = self._complete(gatherers[key], {key: [span]})
             if span is groups[key][-1]:
@@ -97,14 +111,29 @@ class ReplyRestorer:
             self._caller.pause()
             yield self._counted(span, as_incomplete(span, str(error)), 0, error)
 
-    def _open(self, gatherer: Gatherer, groups: dict[Group, list[Span]]) -> None:
+    def _restore_together(
+        self, gatherer: SourceGatherer, pending: dict[Group, list[Span]]
+    ) -> Iterator[Outcome]:
+        """If this raises, `pending` has the spans that are still to do."""
+        try:
+            self._open(gatherer, pending)
+            yield from self._complete(gatherer, pending)
+        except _TooLargeTogether:
+            gatherer.close()
+            raise
+        # Not in a `finally`, which the garbage collector might run in a thread that holds the cache's lock.
+        gatherer.close()
+
+    def _open(self, gatherer: SourceGatherer, groups: dict[Group, list[Span]]) -> None:
         for key, spans in groups.items():
             try:
                 gatherer.open(key, spans)
             except ShortOfMemory as error:
+                if isinstance(error, OverTheCap) and len(groups) > 1:
+                    raise _TooLargeTogether from None
                 self._failure_of_group[key] = error
 
-    def _complete(self, gatherer: Gatherer, pending: dict[Group, list[Span]]) -> Iterator[Outcome]:
+    def _complete(self, gatherer: SourceGatherer, pending: dict[Group, list[Span]]) -> Iterator[Outcome]:
         for key in pending.keys() - gatherer.groups.keys():
             yield from self.unrestored(pending.pop(key), self._failure_of_group[key])
 
@@ -124,6 +153,8 @@ class ReplyRestorer:
             try:
                 gather(wanted)
             except SourceError as error:
+                if isinstance(error, OverTheCap) and len(gatherer.groups) > 1:
+                    raise _TooLargeTogether from None
                 self._failures.append(error)
                 self._failure_of_group |= dict.fromkeys(wanted, error)
 

@@ -63,7 +63,7 @@ class _Dialect(NamedTuple):
     write_span: Callable[[Json, Span, Restored], None]
 
 
-class _Reply:
+class _JaegerReply:
     def __init__(self, dialect: _Dialect, caller: Caller) -> None:
         self._dialect = dialect
         self._caller = caller
@@ -181,7 +181,9 @@ def _decode_in_v3(resource: Json, span: Json) -> Span:
 
 def _plan(dialect: _Dialect, caller: Caller, url: URL, body: bytes) -> Plan:
     # API v3 calls its JSON "text/plain".
-    return Plan(_Reply(dialect, caller).restore, media_types=("json", "text/plain"), parses_whole_reply=False)
+    return Plan(
+        _JaegerReply(dialect, caller).restore, media_types=("json", "text/plain"), parses_whole_reply=False
+    )
 
 
 ROUTES: tuple[Route, ...] = (

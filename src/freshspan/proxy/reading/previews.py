@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from freshspan.proxy.reading.exchange import Caller
-from freshspan.proxy.reading.gathering import Fetch, FindHolders, Gatherer, by_group
+from freshspan.proxy.reading.gathering import Fetch, FindHolders, SourceGatherer, by_group
 from freshspan.proxy.reading.groups import Outcome
 from freshspan.restoring import Archive, Restored
 from freshspan.spans import Span
@@ -23,7 +23,7 @@ def previews(
 ) -> Iterator[Outcome]:
     """Outcomes for those of the spans for which `fetch` brings enough. Raises `SourceError`."""
     # The cache must not take these few spans for all of their group.
-    gatherer = Gatherer(caller, time.monotonic(), (scope, "previews"), [fetch], find_holders)
+    gatherer = SourceGatherer(caller, time.monotonic(), (scope, "previews"), [fetch], find_holders)
     pending = by_group(spans)
     for key, members in pending.items():
         gatherer.open(key, members)

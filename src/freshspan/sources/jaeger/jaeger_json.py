@@ -2,14 +2,12 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 from freshspan.layout.attributes import LAYOUT, UNORDERED
-from freshspan.layout.lists import in_event, structured
 from freshspan.otlp import json_spans
 from freshspan.otlp.json_messages import FormatError, read_text
 from freshspan.sources import fields, shapes
@@ -22,12 +20,6 @@ _FORMAT = "internal.span.format"
 _JAEGER_OWN = (_FORMAT, "@jaeger@")
 #: Zipkin has no resource, so its exporter adds the resource to each span's tags.
 _OF_RESOURCE = ("service.", "telemetry.", "openinference.project.name")
-#: Zipkin makes every value a string. By their conventions, these are numbers, booleans or arrays.
-_NOT_TEXT = re.compile(
-    r"freshspan\.(call|omitted|missing)|(llm\.(token_count|cost|usage)|gen_ai\.usage)\..+"
-    r"|gen_ai\.request\.(temperature|top_[pk]|max_tokens|seed|stream|stop_sequences|choice\.count|\w+_penalty)"
-    r"|gen_ai\.response\.finish_reasons|tag\.tags|server\.port|.+\.(document\.score)"
-)
 
 
 def decode_trace(trace: Json) -> Iterator[Span]:
@@ -130,8 +122,6 @@ def _as_sent(span: Span) -> Span:
     """Jaeger's own model has no sequences or mappings, and holds them as JSON text."""
     attributes = {k: v for k, v in span.attributes.items() if not k.startswith(_JAEGER_OWN)}
     layout, events = shapes.sent_layout(attributes), list(span.events)
-    not_text = set(filter(_NOT_TEXT.fullmatch, attributes)).difference(t.attribute for t in layout.texts)
-    shapes.parse_again(attributes, not_text | shapes.structured_attributes(layout.lists))
     # Unless it is asked for raw traces, Jaeger 2 sorts events by name, in its store in memory for good.
     # Restoring undoes that if the layout has their order. Otherwise only their times can tell it.
     if not layout.event_order and _may_be_sorted_by_name(events):
@@ -139,12 +129,7 @@ def _as_sent(span: Span) -> Span:
         # It sorts the attributes too, which freshspan never sends in that order.
         if _has_tie(events) and LAYOUT in attributes and list(attributes) == sorted(attributes):
             attributes[UNORDERED] = True
-    in_events = [entry for entry in layout.lists if entry.codec == in_event.PREFIX + structured.CODEC]
-    for at, event in enumerate(events):
-        if names := [entry.attribute for entry in in_events if entry.path == (event.name,)]:
-            shapes.parse_again(values := dict(event.attributes), names)
-            events[at] = Event(event.name, values, event.timestamp, event.dropped_attributes)
-    return span.with_content(shapes.in_order(attributes), events)
+    return shapes.with_types_again(span.with_content(shapes.in_order(attributes), events), layout)
 
 
 def _may_be_sorted_by_name(events: Sequence[Event]) -> bool:
