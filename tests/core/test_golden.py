@@ -6,6 +6,7 @@ import pytest
 
 import freshspan
 from freshspan import layout
+from freshspan.layout.pieces import notes
 from freshspan.sources.files.reading import read_spans
 from support.rig import contents
 
@@ -22,6 +23,15 @@ def test_stored_spans_restore(path):
     originals = list(read_spans(original_of(path)))
     assert list(map(contents, stored)) != list(map(contents, originals))
     assert list(map(contents, freshspan.restore(stored))) == list(map(contents, originals))
+
+
+@pytest.mark.parametrize("path", BOUNDED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_stored_span_without_its_sources_shows_its_gaps(path):
+    alone = [span for each in read_spans(path) for span in freshspan.restore([each], partial=True)]
+    incomplete = [span for span in alone if "freshspan.missing" in span.attributes]
+    assert incomplete
+    for span in incomplete:
+        assert notes.has_gap_note(str(contents(span)))
 
 
 def stored_with(version):

@@ -29,7 +29,8 @@ def test_an_input_without_holders_is_told_where_they_are(tmp_path):
     spans = own_spans()
     result = run("restore", in_file(tmp_path / "one.jsonl", spans), "-o", "-")
     assert result.exit_code == 1
-    assert len(holders := holders_of(view(spans[0]))) == 3
+    holders = holders_of(view(spans[0]))
+    assert len(holders) == 3
     for trace_id, span_id in holders:
         assert f"span {span_id:016x} of trace {trace_id:032x}" in result.stderr
     assert "add the traces named to the input" in result.stderr
