@@ -34,6 +34,14 @@ def embeddings(count):
     return [recorder.emit({"openinference.span.kind": "EMBEDDING", **vectors}) for _ in range(count)]
 
 
+def test_embeddings_of_a_fifteenth_of_the_cap_fit_in_it(proxy, backend):
+    spans, before = embeddings(4), unbounded(proxy, "memory")
+    assert len(encoded(spans)) > MAX_MEMORY_BYTES / 15
+    assert post(proxy, spans).ok
+    assert unbounded(proxy, "memory") == before
+    backend.assert_holds(spans)
+
+
 def test_spans_that_cannot_be_opened_within_the_cap_still_keep_to_the_request_limit(proxy, backend):
     spans, before = embeddings(10), unbounded(proxy, "memory")
     assert post(proxy, spans).ok
