@@ -1,7 +1,7 @@
 """The memory of each read, taken from the readers' half of `--max-memory-bytes`.
 
-Reads grow as they go, so several could each hold what the others need in order to finish. To prevent that, half
-of their memory is a reserve. Only small reads may use it, and the first in line of those that wait.
+Reads grow as they go, so several could each hold what the others need in order to finish. To prevent that,
+half of their memory is a reserve. Only small reads may use it, and the first in line of those that wait.
 """
 
 import asyncio
