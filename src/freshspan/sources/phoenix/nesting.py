@@ -72,10 +72,10 @@ def patched(nested: Any, before: Mapping[str, Any], after: Mapping[str, Any]) ->
     for name in old.keys() - new.keys():
         members.pop(name, None)
     for name, inner in new.items():
-        if name in after:
-            members[name] = after[name]
-        else:
+        if name not in after:
             members[name] = patched(members.get(name), old.get(name, {}), inner)
+        elif name not in members or name not in before or before[name] != after[name]:
+            members[name] = after[name]
     return members
 
 
