@@ -67,7 +67,7 @@ def filled(request):
     captures = twin_traffic.recorded(PROJECT, twin_traffic.capture_files())
     large = Rig(window="full")
     for turns in (7, 8):
-        large.call(dialogue(turns, padding=2000), session="large")
+        large.call(dialogue(turns, padding=4000), session="large")
     groups = [*captures.values(), twin_traffic.awkward(PROJECT), large.stock.delivered]
     spans = [a_day_earlier(span) for group in groups for span in group]
     with servers.phoenix(database=servers.new_database() if request.param == "postgres" else None) as phoenix:
@@ -124,6 +124,11 @@ def answers(url):
     return twin_answers.answers(url, PROJECT, pages=2)
 
 
+def assert_same(whole, other):
+    differences = twin_answers.compare(whole, other)
+    assert not differences, "\n".join(differences[:20])
+
+
 def test_bounded_spans_read_as_before_through_the_proxy_and_restore_to_the_same_rows(database):
     phoenix, tables = database.phoenix, database.tables
     others = tables.all_but_contents()
@@ -138,7 +143,7 @@ def test_bounded_spans_read_as_before_through_the_proxy_and_restore_to_the_same_
 
     phoenix.restart()
     with running_proxy(phoenix.url) as proxy:
-        assert twin_answers.compare(database.answers, answers(proxy.url)) == []
+        assert_same(database.answers, answers(proxy.url))
     assert twin_answers.spans_of(phoenix.url, PROJECT, "id", "attributes['freshspan'] is not None")
     if tables.is_sqlite:
         assert "stop Phoenix" in tables.run("restore", status=1)
@@ -168,16 +173,16 @@ def test_after_a_kill_nothing_is_lost_and_a_second_run_finishes(database):
 
 def test_spans_that_were_sent_bounded_restore_to_the_rows_of_their_whole_twins(database, tmp_path):
     phoenix, tables = database.phoenix, database.tables
-    phoenix.restart()
-    requests.delete(f"{phoenix.url}/v1/projects/{PROJECT}").raise_for_status()
     whole = read_file(saved(database.spans, tmp_path / "whole.jsonl"))
     sent = as_sent_bounded(whole, share_within="service", max_request_bytes=30_000)
     assert any(map(is_history_span, sent))
+    phoenix.restart()
+    requests.delete(f"{phoenix.url}/v1/projects/{PROJECT}").raise_for_status()
     store(phoenix, list(map(readable, sent)))
     if tables.is_sqlite:
         phoenix.stop()
     assert "Skipped" not in tables.run("restore")
-    assert twin_answers.compare(parsed(database.contents), parsed(tables.contents())) == []
+    assert_same(parsed(database.contents), parsed(tables.contents()))
     assert tables.contents() == database.contents
 
 
@@ -207,7 +212,9 @@ def test_beside_live_traffic_no_span_is_lost(database):
     with ThreadPoolExecutor(1) as sender:
         sending = sender.submit(send_until_done)
         try:
-            wait_until(lambda: len(tables.contents()) > len(database.contents), "live spans")
+            wait_until(
+                lambda: tables.execute("SELECT count(*) FROM spans")[0][0] > len(database.spans), "live spans"
+            )
             assert tables.run("bound", "--window", "delta").startswith("Bounded ")
             assert len(str(tables.contents())) < 0.75 * len(str(database.contents))
             assert "active in the last hour" in tables.run("restore")
