@@ -11,6 +11,7 @@ import pytest
 from sqlalchemy import text
 
 from freshspan.database import connecting, job
+from freshspan.database.address import parse_address
 from support import servers
 from support.phoenix_tables import Tables, as_sent_bounded, chat, hex_of, run
 
@@ -214,7 +215,14 @@ def test_a_locked_table(postgres, monkeypatch):
     monkeypatch.setattr(connecting, "_PATIENCE_SECONDS", 2)
     with postgres.engine.begin() as other:
         other.execute(text("LOCK TABLE spans"))
-        assert "another process holds a lock" in postgres.run("bound", status=1)
+        assert "another process has locked" in postgres.run("bound", status=1)
+
+
+def test_only_one_command_runs_at_a_time(tables, monkeypatch):
+    filled(tables)
+    monkeypatch.setattr(connecting, "_PATIENCE_SECONDS", 2)
+    with connecting.connected(parse_address(tables.url), writes=True):
+        assert "another process" in tables.run("restore", status=1)
 
 
 @on_postgres

@@ -47,9 +47,6 @@ def count_writes(connection, cursor, statement, *_):
 
 main(sys.argv[3:])
 """
-OUR_CONNECTIONS = """
-SELECT pid FROM pg_stat_activity WHERE application_name = 'freshspan' AND datname = current_database()
-"""
 
 
 class Stored(NamedTuple):
@@ -165,7 +162,6 @@ def test_after_a_kill_nothing_is_lost_and_a_second_run_finishes(database):
             assert subprocess.run(arguments, capture_output=True).returncode == -signal.SIGKILL
             assert "Skipped" not in tables.run("restore", "--dry-run")
         midway = tables.contents()
-        wait_until(lambda: tables.is_sqlite or not tables.execute(OUR_CONNECTIONS), "Postgres to notice")
         tables.run(*command)
         assert at_first != midway != tables.contents()
     assert tables.contents() == database.contents

@@ -14,6 +14,8 @@ from freshspan.database.schema import check_schema, spans
 
 #: How long to wait for Postgres to answer at all, and for a lock on a whole table.
 _PATIENCE_SECONDS = 10
+#: The key of an advisory lock, which ends with the connection.
+_ONE_COMMAND_AT_A_TIME = int.from_bytes(b"fresh", "big")
 #: Rows are written as JSON text that is ready.
 _ENGINE_SETTINGS: dict[str, Any] = {"poolclass": NullPool, "json_serializer": str}
 
@@ -21,7 +23,7 @@ _ENGINE_SETTINGS: dict[str, Any] = {"poolclass": NullPool, "json_serializer": st
 @contextmanager
 def connected(address: DatabaseAddress, *, writes: bool) -> Iterator[Connection]:
     """Any failure of the database, also within the block, is raised as a `DatabaseError`."""
-    opened = _sqlite(address, writes) if isinstance(address, SqliteAddress) else _postgres(address)
+    opened = _sqlite(address, writes) if isinstance(address, SqliteAddress) else _postgres(address, writes)
     try:
         with opened as connection:
             check_schema(connection)
@@ -67,7 +69,7 @@ def _sqlite(address: SqliteAddress, writes: bool) -> Iterator[Connection]:
 
 
 @contextmanager
-def _postgres(address: PostgresAddress) -> Iterator[Connection]:
+def _postgres(address: PostgresAddress, writes: bool) -> Iterator[Connection]:
     defaults = {"connect_timeout": str(_PATIENCE_SECONDS), "application_name": "freshspan"}
     url = address.url.set(query={**defaults, **address.url.query})
     # Whatever the role's default: a write must see the newest version of each row that it locks.
@@ -79,4 +81,8 @@ def _postgres(address: PostgresAddress) -> Iterator[Connection]:
     set_locally = select(*(func.set_config(name, value, True) for name, value in settings.items()))
     event.listen(engine, "begin", lambda connection: connection.execute(set_locally))
     with engine.connect() as connection:
+        if writes:
+            # Beside a `bound`, `restore` could find half of a conversation and take the rest for lost.
+            connection.execute(select(func.pg_advisory_lock(_ONE_COMMAND_AT_A_TIME)))
+            connection.commit()
         yield connection

@@ -4,7 +4,7 @@ import sqlite3
 
 from sqlalchemy.exc import DBAPIError
 
-_LOCKED = "another process holds a lock on Phoenix's tables; try again when it is done"
+_LOCKED = "another process has locked Phoenix's tables, or is changing them in place; try again later"
 _IN_USE = "another process has it open; stop Phoenix, and try again"
 _READ_ONLY = "you have no right to write to its folder, or to the files beside it"
 _FULL = "its disk is full; make some room, and run the command again to finish"
