@@ -25,10 +25,45 @@ def report(tmp_path):
 
 def test_stock_traces_show_each_window_and_name_the_unit(report):
     output = report(conversation(CHAT))
-    assert output.startswith("12 spans, 12 model calls\n\nSize (OTLP protobuf bytes, uncompressed)\n  now ")
+    assert "\nSize (OTLP protobuf bytes, uncompressed)\n  now " in output
     rows = ["turn", "delta", "lossy", "turn", "delta"]  # The last two have catch-ups.
     assert re.findall(r"^  (\w+) +[\d.]+ kB +[\d.]+x smaller", output, re.M) == rows
     assert "input.value on model calls" in output
+
+
+def test_it_opens_with_the_best_set_up_and_its_command(report):
+    counts, _, verdict, command, *_ = report(conversation(CHAT)).splitlines()
+    best = json.loads(report(conversation(CHAT), "--json"))
+    assert counts == "12 spans, 12 model calls"
+    assert verdict.startswith(f"Best set-up tried: {best['bytes'] / best['best']['bytes']:.1f}x smaller")
+    assert command == "  Run: freshspan proxy http://localhost:6006 --window delta"
+
+
+@pytest.mark.parametrize("scope", ["trace", "service"])
+def test_the_best_set_up_keeps_a_scope_that_was_asked_for(report, scope):
+    assert f"--window delta --share-within {scope}\n" in report(conversation(CHAT), "--share-within", scope)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["bound", "-", "-o", "-"],
+        ["bound", "--in-place", "sqlite:///absent.db"],
+        ["proxy", "http://127.0.0.1:9"],
+    ],
+)
+def test_other_commands_say_that_sharing_needs_delta(command):
+    result = CliRunner().invoke(main, [*command, "--share-within", "service"])
+    assert (result.exit_code, "--share-within service needs --window delta" in result.stderr) == (2, True)
+
+
+def test_it_says_when_the_prompts_are_in_log_records(tmp_path):
+    path = saved([span({"gen_ai.operation.name": "chat"}, 1)], tmp_path / "spans.jsonl")
+    logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"eventName": "gen_ai.user.message"}] * 3}]}]}
+    (tmp_path / "logs.jsonl").write_text(json.dumps(logs))
+    # A selection makes the command read its input twice.
+    output = CliRunner().invoke(main, ["report", path, str(tmp_path / "logs.jsonl"), "--trace", "1"]).stdout
+    assert "The prompts are in log records (3 of them here)" in output
 
 
 def test_bounded_traces_show_the_saving_only_if_it_is_known(report):

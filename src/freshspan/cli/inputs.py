@@ -13,6 +13,7 @@ from freshspan.otlp.json_spans import write_lines
 from freshspan.sources.errors import no_room
 from freshspan.sources.files import reading as files
 from freshspan.sources.files.formats import read_stream
+from freshspan.sources.files.other_signals import Skipped
 from freshspan.sources.selection import Picked, Selection, distinct, session_of
 from freshspan.sources.server import Server
 from freshspan.spans import Span
@@ -32,6 +33,8 @@ class Inputs:
         #: The files, for `open_output` to refuse. Empty with a server.
         self.paths = paths
         self._server, self._selection, self._cleanup = server, selection, cleanup
+        #: What the latest reading has passed over.
+        self.skipped = Skipped()
         self._picked: Picked | None = None
         self._copies: dict[str, IO[bytes]] = {}
 
@@ -80,11 +83,12 @@ class Inputs:
         return self._picked
 
     def _read(self) -> Iterator[Span]:
+        self.skipped = Skipped()
         if self._server:
-            yield from _spans_of(self._download(self._server), self.name)
+            yield from _spans_of(self._download(self._server), self.name, self.skipped)
         for path in self.paths:
             with self._open(path) as file:
-                yield from _spans_of(file, files.name_of(path))
+                yield from _spans_of(file, files.name_of(path), self.skipped)
 
     def _download(self, server: Server) -> IO[bytes]:
         """A server is asked once, and a whole project need not fit in memory."""
@@ -129,8 +133,8 @@ def _chunks(path: str) -> Iterator[bytes]:
         yield from iter(lambda: pipe.read(1 << 20), b"")
 
 
-def _spans_of(file: IO[bytes], name: str) -> Iterator[Span]:
+def _spans_of(file: IO[bytes], name: str, skipped: Skipped) -> Iterator[Span]:
     with progress(f"Reading {name}", os.fstat(file.fileno()).st_size) as report:
-        for span in read_stream(file, name):
+        for span in read_stream(file, name, skipped):
             report(file.tell())
             yield span

@@ -12,6 +12,7 @@ window_option = click.option(
     "--window", type=click.Choice(get_args(Window)), help="What a stale span keeps. [default: turn]"
 )
 
+_FLAGS = ("window", "turns", "max_turn_bytes", "share_within")
 _OPTIONS = (
     click.option(
         "--turns", type=click.IntRange(1), metavar="N", help="How many turns `turn` keeps. [default: 1]"
@@ -26,21 +27,28 @@ _OPTIONS = (
         "--share-within",
         type=click.Choice(get_args(ShareWithin)),
         help="With `trace`, no span depends on another trace. With `service`, sessions also share their "
-        "instructions and tools; that needs --window delta. [default: session]",
+        "instructions and tools; that needs the window `delta`. [default: session]",
     ),
 )
 
 
 def takes_options(command: Command) -> Command:
     """Give a command `options: Options`. What no flag sets comes from `FRESHSPAN_*`, as it does live."""
+    return _with_options(command, {})
 
+
+def takes_options_for_every_window(command: Command) -> Command:
+    """For a command that tries each window itself, so that `--share-within service` needs no `--window`."""
+    return _with_options(command, {"window": "delta"})
+
+
+def _with_options(command: Command, fixed: dict[str, Any]) -> Command:
     @functools.wraps(command)
     def run(**arguments: Any) -> Any:
-        flags = {
-            name: arguments.pop(name, None) for name in ("window", "turns", "max_turn_bytes", "share_within")
-        }
+        flags = {name: arguments.pop(name, None) for name in _FLAGS}
+        given = {name: value for name, value in flags.items() if value is not None}
         try:
-            options = Options.resolve({name: value for name, value in flags.items() if value is not None})
+            options = Options.resolve(given | fixed)
         except ValueError:
             # click has checked each flag alone, and these two are the only ones that can clash.
             raise click.UsageError("--share-within service needs --window delta") from None

@@ -4,13 +4,14 @@ import json
 from collections import Counter, deque
 from collections.abc import Sequence
 from itertools import compress, count
+from math import inf
 from operator import attrgetter, ne
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from freshspan.prompts.joining.calls import Call
 from freshspan.prompts.joining.threads import Thread
-from freshspan.prompts.model import Media, Message, Part, Text, Tool, ToolCall
+from freshspan.prompts.model import Media, Message, Part, Text, Tokens, Tool, ToolCall
 from freshspan.prompts.values import as_json
 from freshspan.prompts.wording import excerpt
 from freshspan.report.findings import Break, Cause, Change
@@ -43,34 +44,45 @@ class Breaks:
         self._tools: tuple[Sequence[Tool], Message] = ((), _tools_as_message(()))
 
     def add(self, call: Call, thread: Thread, latest_mark: float) -> None:
-        prompt, span_id, now = call.prompt, call.span_id, call.span.start_time
-        if now > self._swept_at + _CACHE_LIFETIME:
-            live = {key: sent for key, sent in self._recent.items() if sent[0].time > now - _CACHE_LIFETIME}
-            self._recent, self._swept_at = WeakKeyDictionary(live), now
-        sent, recent = self._sent(call), self._recent.setdefault(thread, deque(maxlen=_CACHED_PROMPTS))
-        since = max(latest_mark, now - _CACHE_LIFETIME)
-        earlier = [each for each in recent if each.kind == sent.kind and each.time >= since]
-        recent.appendleft(sent)
-        if not earlier or sent.keys[: len(earlier[0].keys)] == earlier[0].keys:
+        sent = self._sent(call)
+        cached = self._cached_for(sent, thread, latest_mark)
+        self._recent[thread].appendleft(sent)
+        if not cached or sent.keys[: len(cached[0].keys)] == cached[0].keys:
             return
-        at, previous = max(((_shared(each.keys, sent.keys), each) for each in earlier), key=lambda p: p[0])
-        if at in (len(previous.keys), len(sent.keys)):
-            return
-        kept = Counter(previous.keys[at:]) & Counter(sent.keys[at:])
-        sizes = {key: item.size for key, item in zip(sent.keys[at:], sent.items[at:], strict=True)}
-        resent = sum(sizes[key] * copies for key, copies in kept.items())
+        previous = max(cached, key=lambda each: _shared(each.keys, sent.keys))
+        at = _shared(previous.keys, sent.keys)
+        if at < min(len(previous.keys), len(sent.keys)):
+            self._count_break(previous, sent, at, call.prompt.tokens)
+
+    def _cached_for(self, sent: _Sent, thread: Thread, latest_mark: float) -> list[_Sent]:
+        """The thread's prompts that the provider's cache may still hold, the latest first."""
+        expired = sent.time - _CACHE_LIFETIME
+        if expired > self._swept_at:
+            live = {key: recent for key, recent in self._recent.items() if recent[0].time > expired}
+            self._recent = WeakKeyDictionary(live)
+            self._swept_at = sent.time
+        recent = self._recent.setdefault(thread, deque(maxlen=_CACHED_PROMPTS))
+        since = max(latest_mark, expired)
+        return [each for each in recent if each.kind == sent.kind and each.time >= since]
+
+    def _count_break(self, previous: _Sent, sent: _Sent, at: int, tokens: Tokens) -> None:
+        """`at` is the first item in which the two prompts differ."""
+        resent = _resent_bytes(previous, sent, at)
         change = _change(previous, sent, at)
         role = (sent if change == "inserted" else previous).items[at].role
         has_expired = change == "removed" and _is_reminder(previous, at, sent)
         at_end = has_expired or (not resent and at >= previous.lead)
+
         cause = self._causes.setdefault((role, change, at_end), Cause(role, change))
         cause.calls += 1
         cause.resent_bytes += resent
-        cause.prompt_tokens = add_tokens(cause.prompt_tokens, prompt.tokens.prompt)
-        cause.cached_tokens = add_tokens(cause.cached_tokens, prompt.tokens.cache_read)
-        number = at - sent.lead + 1 if at >= max(sent.lead, previous.lead) else None
-        texts = _difference(previous.items[at], sent.items[at], change)
-        cause.examples.append(Break(span_id, previous.span_id, number, *texts, resent))
+        cause.prompt_tokens = add_tokens(cause.prompt_tokens, tokens.prompt)
+        cause.cached_tokens = add_tokens(cause.cached_tokens, tokens.cache_read)
+
+        is_in_history = at >= max(sent.lead, previous.lead)
+        number = at - sent.lead + 1 if is_in_history else None
+        before, after = _difference(previous.items[at], sent.items[at], change)
+        cause.examples.append(Break(sent.span_id, previous.span_id, number, before, after, resent))
         cause.examples.sort(key=lambda each: -each.resent_bytes)
         del cause.examples[_EXAMPLES:]
 
@@ -107,14 +119,27 @@ def _shared(ours: Sequence[object], theirs: Sequence[object]) -> int:
     return next(compress(count(), map(ne, ours, theirs)), min(len(ours), len(theirs)))
 
 
+def _resent_bytes(previous: _Sent, sent: _Sent, at: int) -> int:
+    """Of the items from `at` on that both prompts have."""
+    in_both = Counter(previous.keys[at:]) & Counter(sent.keys[at:])
+    sizes = {key: item.size for key, item in zip(sent.keys[at:], sent.items[at:], strict=True)}
+    return sum(sizes[key] * copies for key, copies in in_both.items())
+
+
 def _change(previous: _Sent, sent: _Sent, at: int) -> Change:
     """What became of the message at `at`. One that was moved towards the end counts as removed."""
     old, new = previous.keys[at:], sent.keys[at:]
-    if new[0] in old and (old[0] not in new or old.index(new[0]) <= new.index(old[0])):
+    # A B C became B C, or B C A.
+    if new[0] in old and _position(old, new[0]) <= _position(new, old[0]):
         return "removed"
-    if old[0] in new and len(old) > 1 and (old[1] not in new or new.index(old[0]) < new.index(old[1])):
+    # A B became X A B.
+    if len(old) > 1 and _position(new, old[0]) < _position(new, old[1]):
         return "inserted"
     return "changed" if previous.items[at].role == sent.items[at].role else "removed"
+
+
+def _position(keys: list[int], key: int) -> float:
+    return keys.index(key) if key in keys else inf
 
 
 def _is_reminder(previous: _Sent, at: int, sent: _Sent) -> bool:

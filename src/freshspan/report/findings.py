@@ -4,6 +4,29 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Change = Literal["changed", "removed", "inserted"]
+#: How much smaller the spans must get for freshspan, or another window, to be worth the trouble.
+WORTHWHILE = 1.25
+
+
+@dataclass
+class Step:
+    #: The window `delta`, a session id on every span, or `share_within="service"`.
+    change: Literal["delta", "sessions", "sharing"]
+    #: With this change and those before it.
+    bytes: int
+
+
+@dataclass
+class Best:
+    """The set-up that saved most, of those that were tried. Every prompt can be restored under it."""
+
+    #: Through the proxy, in front of a backend that it reads back from.
+    bytes: int
+    #: Through the processor, when each span goes in a request of its own.
+    bytes_with_catch_ups: int
+    command: str
+    share_within: str
+    steps: list[Step]
 
 
 @dataclass
@@ -34,6 +57,10 @@ class Bounded:
     lossy: int = 0
     #: Why the first few of the others cannot be restored.
     incomplete: list[str] = field(default_factory=list)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.restorable == self.spans
 
 
 @dataclass
@@ -124,11 +151,18 @@ class Report:
     model_calls: int = 0
     #: Those of them that hold no prompt.
     hidden_calls: int = 0
+    #: If no model call has a prompt: the other spans that do, such as those of chains.
+    other_prompts: int = 0
+    #: GenAI events among the log records of the input, which are in no other figure.
+    genai_log_records: int = 0
     #: Further copies of a span, which are in no other figure.
     duplicates: int = 0
     bytes: int = 0
+    #: What Phoenix has derived from `gen_ai.*` attributes. It was not sent, and is in no other figure.
+    derived_bytes: int = 0
     #: Spans that lost attributes or events to the SDK's limit.
     cut_spans: int = 0
+    best: Best | None = None
     stock: Stock | None = None
     bounded: Bounded | None = None
     #: Bytes under each window with catch-ups, when each span goes in a request of its own.
@@ -145,6 +179,10 @@ class Report:
     waste: Waste = field(default_factory=Waste)
     advice: list[Advice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def is_best_worthwhile(self) -> bool:
+        return self.best is not None and self.best.bytes * WORTHWHILE <= self.bytes
 
     @property
     def remaining_bytes(self) -> int:

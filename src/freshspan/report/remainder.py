@@ -27,6 +27,7 @@ _MAX_NAMES = 10_000
 _WINDOW_LOG = 25
 #: Shorter values are ids and settings, which repeat in any trace.
 _LEAST_TEXT = 64
+_FROM_FIRST_INDEX = re.compile(r"\.\d+(\..*)?$")
 _SPANS = {
     Kind.CALL: "model calls",
     Kind.AGENT: "agent spans",
@@ -57,8 +58,10 @@ class Remainder:
             sizes["(events)"] = sum(map(event_size, span.events))
         for name, count in sizes.items():
             self._by_attribute[name, _SPANS[kind]] += round(count * weight)
-        self._by_span[span.name, max(sizes, key=sizes.__getitem__, default="")] += round(size * weight)
-        self._by_attribute, self._by_span = _capped(self._by_attribute), _capped(self._by_span)
+        largest = max(sizes, key=lambda name: sizes[name], default="")
+        self._by_span[span.name, largest] += round(size * weight)
+        self._by_attribute = _capped(self._by_attribute)
+        self._by_span = _capped(self._by_span)
         if kind is Kind.CALL and span.attributes.get(FRESHNESS) == STALE:
             self._instructions += round(_instruction_and_tool_size(span) * weight)
         if self._text < 1 << _WINDOW_LOG:
@@ -98,5 +101,7 @@ def _capped(counter: Counter[tuple[str, str]]) -> Counter[tuple[str, str]]:
 
 @lru_cache(1 << 14)
 def _attribute_name(key: str) -> str:
-    """One name for all the attributes of a flat list, and for freshspan's own."""
-    return re.sub(r"(?<=^freshspan\.).*|(?<=\.)\d+(\..*)?$", "*", key, count=1)
+    """One name for all the attributes of a flat list (`llm.tools.*`), and for freshspan's own."""
+    if key.startswith("freshspan."):
+        return "freshspan.*"
+    return _FROM_FIRST_INDEX.sub(".*", key, count=1)

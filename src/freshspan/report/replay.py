@@ -1,7 +1,7 @@
 """Give stored spans to engines in the order in which they ended, by their own clock."""
 
 import logging
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from freshspan.engine import Engine, Options
 from freshspan.engine.problems import logger
-from freshspan.report.spool import Spool
+from freshspan.engine.requests.batch import Batch
+from freshspan.report.spool import Load, Spool
 from freshspan.spans import Span
 from freshspan.spans.ancestry import Family, Lineage
 
@@ -36,9 +37,7 @@ class Replay:
         self.engines = [Engine(each, lambda: self._now) for each in options]
         self._family = lru_cache(_OPEN_TRACES)(lambda trace_id: Family(spool.parents_in(trace_id)))
 
-    def play(
-        self, load: Callable[[int], Span | None], only: Container[int] | None = None
-    ) -> Iterator[Played]:
+    def play(self, load: Load, only: Container[int] | None = None) -> Iterator[Played]:
         """Play all spans, or `only` those with these numbers. `load` gives each, or None to skip it."""
         for time, number, is_end in self._spool.moments():
             self._now = time / 1e9
@@ -49,7 +48,8 @@ class Replay:
                     engine.places.note_marks(marked, self._lineage(marked))
             elif (only is None or number in only) and (span := load(number)):
                 lineage = self._lineage(span)
-                yield Played(number, span, lineage, [_export(each, span, lineage) for each in self.engines])
+                exported = [export(engine.batch([span], [lineage])) for engine in self.engines]
+                yield Played(number, span, lineage, exported)
 
     def order(self, numbers: Container[int]) -> list[int]:
         """These numbers, in the order in which `play` loads their spans."""
@@ -71,8 +71,8 @@ def latest_marks(spool: Spool, options: Options) -> dict[int, float]:
     }
 
 
-def _export(engine: Engine, span: Span, lineage: Lineage) -> list[Span]:
-    batch = engine.batch([span], [lineage])
+def export(batch: Batch) -> list[Span]:
+    """What a batch exports if each of its requests is delivered."""
     exported = []
     while batch and (request := batch.next_request()):
         exported += request.spans

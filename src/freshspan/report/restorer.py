@@ -1,11 +1,11 @@
 """Restore the bounded spans of a spool, one group at a time, and count how that goes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 from freshspan.layout.attributes import FRESH, FRESHNESS, LAYOUT
 from freshspan.report.findings import Bounded
-from freshspan.report.spool import Spool
+from freshspan.report.spool import Load, Spool
 from freshspan.restoring import Archive, Restored, group_of, holders_of, is_bounded, is_history_span
 from freshspan.sources.selection import Ids, ids_of
 from freshspan.spans import Span
@@ -66,7 +66,7 @@ class Restorer:
                     self.count(number, archive.restore(self._spool.span(number)))
         return self._bounded if self._bounded.spans else None
 
-    def loader(self, numbers: Collection[int]) -> Callable[[int], Span | None]:
+    def loader(self, numbers: Collection[int]) -> Load:
         """A function that gives each of these spans restored, and None for one that only carries history."""
         needed = [group for group, members in self._groups.items() if any(n in numbers for n in members)]
         archive = self._archive(needed)

@@ -1,7 +1,7 @@
 """Stored spans in temporary files, so that any number of them can be visited in any order."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,9 @@ from freshspan.engine.owners.places import is_mark
 from freshspan.report.shelf import Shelf, open_shelf
 from freshspan.sources.errors import no_room
 from freshspan.spans import Span
+
+#: Gives a span by its number, or None to skip it.
+Load = Callable[[int], Span | None]
 
 # Ids are text, because SQLite's integers are too short. `namesake` tells apart spans with the same key.
 _SCHEMA = """

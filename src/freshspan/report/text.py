@@ -3,40 +3,85 @@
 import textwrap
 from collections.abc import Iterator
 
+from freshspan.engine import Options
 from freshspan.prompts.wording import counted, excerpt, saving, size
-from freshspan.report.findings import Bounded, Cause, Report, Stock, Waste
+from freshspan.report.findings import Best, Bounded, Cause, Report, Stock, Waste
 
 _WIDTH = 100
 _WINDOWS = {"turn": "the default", "delta": "only what is new", "lossy": "cannot be restored"}
+_STEPS = {"delta": "window delta", "sessions": "and session ids", "sharing": "and sharing across sessions"}
+_STEP_WIDTH = 28
 
 
 def report_lines(report: Report) -> Iterator[str]:
     """The lines hold users' text as it is: make them safe before printing."""
-    hidden = f" ({report.hidden_calls:,} with no prompt)" if report.hidden_calls else ""
-    yield f"{counted(report.spans, 'span')}, {counted(report.model_calls, 'model call')}{hidden}"
-    if report.duplicates:
-        yield f"{counted(report.duplicates, 'duplicate span')} left out"
-    if not report.spans:
-        return
-    yield from ("", f"Size ({report.unit})")
-    yield from _bounded(report, report.bounded) if report.bounded else [_row("now", report.bytes)]
-    if report.stock:
-        yield from _windows(report, report.stock)
-    for_turn, for_others = report.sampled_spans.values()
-    if for_turn < report.spans:
-        yield f"  Forecasts and what remains are estimated, from {for_others:,} to {for_turn:,} of the spans."
-    elif for_others < report.spans and (report.stock or report.advice):
-        which = "All rows but the first for turn" if report.stock else "Gains under Advice"
-        yield f"  {which} are estimated, from {for_others:,} of the spans."
-    if report.cut_spans:
-        yield f"  {counted(report.cut_spans, 'span')} already cut at the SDK's limit (by default 128)"
-    yield from _remainder(report)
+    yield from _counts(report)
+    if report.spans:
+        if report.best and report.is_best_worthwhile:
+            yield from _best(report, report.best)
+        yield from _sizes(report)
+        yield from _remainder(report)
     if report.waste.calls or report.waste.skipped_calls:
         yield from _waste(report.waste)
     if report.advice:
         yield from ("", "Advice")
     for advice in report.advice:
         yield from textwrap.wrap(advice.text, _WIDTH, initial_indent="  - ", subsequent_indent="    ")
+
+
+def _counts(report: Report) -> Iterator[str]:
+    parts = [counted(report.spans, "span")]
+    if report.model_calls or not report.other_prompts:
+        hidden = f" ({report.hidden_calls:,} with no prompt)" if report.hidden_calls else ""
+        parts.append(counted(report.model_calls, "model call") + hidden)
+    if report.other_prompts:
+        parts.append(f"{counted(report.other_prompts, 'prompt')} on spans that are not marked as model calls")
+    yield ", ".join(parts)
+    if report.duplicates:
+        yield f"{counted(report.duplicates, 'duplicate span')} left out"
+
+
+def _best(report: Report, best: Best) -> Iterator[str]:
+    def row(label: str, count: int) -> str:
+        return _row(label.ljust(_STEP_WIDTH), count, saving(report.bytes, count))
+
+    about = "about " if _is_estimated(report) else ""
+    yield ""
+    yield f"Best set-up tried: {about}{saving(report.bytes, best.bytes)}, and every prompt can be restored"
+    yield f"  Run: {best.command}"
+    if any(step.change == "sessions" for step in best.steps):
+        yield "  And set session.id on every span, with one id for each conversation."
+    yield ""
+    yield _row("now".ljust(_STEP_WIDTH), report.bytes)
+    for step in best.steps:
+        yield row(_STEPS[step.change], step.bytes)
+    yield ""
+    yield "  That holds in front of Phoenix or Jaeger (give the proxy your backend's address). Other backends"
+    yield "  need catch-ups against lost requests, and so does the Python processor:"
+    sharing = "" if best.share_within == Options().share_within else f', share_within="{best.share_within}"'
+    yield f'  freshspan.instrument(window="delta"{sharing})'
+    yield row("the same, with catch-ups", best.bytes_with_catch_ups)
+
+
+def _is_estimated(report: Report) -> bool:
+    return report.sampled_spans["others"] < report.spans
+
+
+def _sizes(report: Report) -> Iterator[str]:
+    yield from ("", f"Size ({report.unit})")
+    yield from _bounded(report, report.bounded) if report.bounded else [_row("now", report.bytes)]
+    if report.stock:
+        yield from _windows(report, report.stock)
+    for_turn, for_others = report.sampled_spans["turn"], report.sampled_spans["others"]
+    if for_turn < report.spans:
+        yield f"  Forecasts and what remains are estimated, from {for_others:,} to {for_turn:,} of the spans."
+    elif _is_estimated(report) and (report.stock or report.advice or report.is_best_worthwhile):
+        which = "All forecasts but the first for turn" if report.stock else "Forecasts"
+        yield f"  {which} are estimated, from {for_others:,} of the spans."
+    if report.derived_bytes:
+        yield f"  Not counted, since they were not sent: {size(report.derived_bytes)} that Phoenix derived."
+    if report.cut_spans:
+        yield f"  {counted(report.cut_spans, 'span')} already cut at the SDK's limit (by default 128)"
 
 
 def _row(label: str, count: int, remark: str = "") -> str:
@@ -54,7 +99,8 @@ def _windows(report: Report, stock: Stock) -> Iterator[str]:
 
 
 def _bounded(report: Report, bounded: Bounded) -> Iterator[str]:
-    is_whole, spans = bounded.restorable == bounded.spans, counted(bounded.spans, "bounded span")
+    is_whole = bounded.is_whole
+    spans = counted(bounded.spans, "bounded span")
     change = saving(bounded.original_bytes, report.bytes) if is_whole else "the whole saving is unknown"
     yield _row("restored", bounded.original_bytes, "" if is_whole else "without the text that is missing")
     yield _row("now", report.bytes, change)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
-from itertools import chain
 from operator import attrgetter
 
 from freshspan.prompts.joining.calls import Call
@@ -53,8 +52,10 @@ class WasteFinder:
         repeats = [(piece, count) for piece, count in Counter(_pieces(messages)).items() if count > 1]
         self._waste.calls_with_copies += bool(repeats)
         for (role, text), count in repeats:
-            if not (copy := self._copies.get(key := hash((role, text)))):
-                copy = self._copies[key] = Copy(role, excerpt(text), utf8_size(text))
+            key = hash((role, text))
+            if key not in self._copies:
+                self._copies[key] = Copy(role, excerpt(text), utf8_size(text))
+            copy = self._copies[key]
             if count > copy.most_copies:
                 copy.most_copies, copy.span_id = count, span_id
             copy.calls += 1
@@ -67,11 +68,11 @@ class WasteFinder:
 def _pieces(messages: Sequence[Message]) -> Iterator[_Piece]:
     """Each part that would be waste if repeated. Loops also add reminders as parts."""
     roles = ["assistant", *map(attrgetter("role"), messages), "assistant"]
-    # A user who speaks alone between two replies is probably a person. A loop adds to what is there.
-    return chain.from_iterable(
-        pieces[before != "user" and before != "tool" and after != "user"]
-        for before, pieces, after in zip(roles, map(_pieces_of, messages), roles[2:], strict=False)
-    )
+    for before, message, after in zip(roles, messages, roles[2:], strict=False):
+        beside_others, alone = _pieces_of(message)
+        # A user who speaks alone between two replies is probably a person. A loop adds to what is there.
+        is_alone = before not in ("user", "tool") and after != "user"
+        yield from alone if is_alone else beside_others
 
 
 @once_per_message

@@ -83,7 +83,7 @@ def origin(
     resource: Mapping[str, Any], scope_name: str = "", scope_version: str = "", schema: str = ""
 ) -> Origin:
     """One object for all that are equal, whatever the order of their attributes."""
-    pairs = tuple((key, type(value), value) for key, value in sorted(resource.items()))
+    pairs: Any = tuple((key, type(value), value) for key, value in sorted(resource.items()))
     is_hashable = all(isinstance(value, str | int | float) for value in resource.values())
     make = _remembered_origin if is_hashable else _origin
     return make(pairs, scope_name, scope_version, schema)
