@@ -1,7 +1,7 @@
 """Every capture and run goes to one Phoenix whole, and to another through the proxy. Both must answer alike.
 
-To keep this to a few minutes, each file gives its first traces, and a few texts are searched for. With
-TEST_TWINS_IN_FULL=1 it is all of them.
+To keep this to a few minutes, each file gives its first traces, a few texts are searched for, and the oldest
+Phoenix gets a third of the files. With TEST_TWINS_IN_FULL=1 it is all of them.
 """
 
 from contextlib import ExitStack
@@ -37,7 +37,7 @@ SETUPS = {
     "oldest": ("TEST_OLD_PHOENIX_PYTHON", False, OLDEST_VERSION),
 }
 FULL = twin_traffic.IS_IN_FULL
-TEXTS = 1000 if FULL else 4
+TEXTS = 1000 if FULL else 3
 PAGES = 8 if FULL else 2
 
 
@@ -53,6 +53,8 @@ class Pair:
             for _ in range(2)
         )
         files = twin_traffic.capture_files() + twin_traffic.run_files()
+        if setup == "oldest" and not FULL:
+            files = files[::3]
         self.conversations = [*twin_traffic.recorded(PROJECT, files).values(), twin_traffic.awkward(PROJECT)]
         self.spans = [span for conversation in self.conversations for span in conversation]
         self.store(self.whole.url, self.whole.url)
@@ -100,9 +102,10 @@ def test_phoenix_answers_like_its_twin(pair, window):
     assert reply.headers["x-phoenix-server-version"].startswith("{}.{}.".format(*pair.version))
     with running_proxy(pair.bounded.url, "--window", window) as proxy:
         pair.store(proxy.url, pair.bounded.url)
-        assert compare(pair.answers, answers(proxy.url, PROJECT, **pair.options))[:10] == []
+        differences = compare(pair.answers, answers(proxy.url, PROJECT, **pair.options))
         found = search_results(proxy.url, PROJECT, pair.texts)
-        assert search_differences(pair.search_results, found, pair.conversations)[:10] == []
+        differences += search_differences(pair.search_results, found, pair.conversations)
+        assert not differences, "\n".join([f"{len(differences)} differences:", *differences[:30]])
         assert proxy.metric("proxy_restored_spans_total") > len(pair.spans)
         assert "not restored" not in proxy.output
         assert "rewritten" not in proxy.output

@@ -84,7 +84,7 @@ def _contents(events: Iterable[Mapping[str, Any]]) -> list[tuple[str, Any]]:
 
 
 def _event_dict(event: Event) -> dict[str, Any]:
-    # By way of a float, as in Phoenix, so that the microseconds round alike.
-    moment = datetime.fromtimestamp(event.timestamp / 10**9, timezone.utc)
+    # Divided by a float, as in Phoenix, so that the microseconds round alike.
+    moment = datetime.fromtimestamp(event.timestamp / 1e9, timezone.utc)
     attributes = json.loads(json.dumps(dict(event.attributes or {})))
     return {"name": event.name, "timestamp": moment.isoformat(), "attributes": attributes}
