@@ -10,11 +10,13 @@ import freshspan
 from freshspan.engine import Engine, Options
 from freshspan.proxy.memory import MemoryBudget
 from freshspan.proxy.metrics import Metrics
+from freshspan.proxy.readback import Ticket
 from freshspan.proxy.readback.arrivals import Arrivals
 from freshspan.proxy.readback.records import Sighting, SpanRecord
 from freshspan.proxy.readback.rounds import Checker
 from freshspan.proxy.sending import packing, sealed
 from freshspan.proxy.sending.answers import Answer
+from freshspan.proxy.sending.callers import OtlpCaller
 from freshspan.proxy.sending.parts import Parts
 from freshspan.proxy.sending.retries import Attempt, Retries
 from freshspan.proxy.sending.sealed import Envelope, SealedSpan
@@ -120,7 +122,9 @@ class Simulation:
         """Bound the SDK's spans into one request. Returns the attributes that the last went out with."""
         reservation = MemoryBudget(2**30).for_sending()
         parts = Parts(sealed.unpack(encoded(spans), reservation), self.engine, Attempt(Retries(), b""))
-        parts.bound(reservation, is_read_back=True)
+        parts.bound(
+            reservation, Ticket(OtlpCaller([]), b"", is_read_back=True, finds_retries=True, deletions=0)
+        )
         part = parts.next_part(2**22)
         if is_read_back:
             self._deliver(part.outgoing)

@@ -261,8 +261,8 @@ def the_project_is_named_in_a_header():
     assert_stored(backend, spans)
 
 
-def phoenix_keeps_the_copy_of_a_proxy_that_was_killed():
-    backend = RealPhoenix()
+def the_backend_has_the_copy_of_a_proxy_that_was_killed(kind):
+    backend = kind()
     application = Application(backend)
     spans = application.turn()
     with linked_proxy(backend) as (_, first):
@@ -313,7 +313,7 @@ SCENARIOS = [
     *_named(a_deletion_through_the_proxy_spares_other_conversations),
     *_named(a_trace_is_filed_under_another_project),
     *_named(the_project_is_named_in_a_header),
-    *_named(phoenix_keeps_the_copy_of_a_proxy_that_was_killed),
+    *_named(the_backend_has_the_copy_of_a_proxy_that_was_killed, RealPhoenix, RealJaeger),
     *_named(a_key_may_only_write),
     *_named(postgres_can_never_store_a_span),
     *_named(phoenix_lags_by_a_minute_and_then_is_killed),

@@ -105,6 +105,15 @@ def test_spans_are_confirmed_and_need_no_catch_ups(takes_several_ids):
     assert not has_catch_ups(jaeger.backend)
 
 
+def test_only_a_callers_first_spans_are_taken_for_retries_by_their_age():
+    first, later = conversation(5, "first")[3:], conversation(5, "later")[3:]
+    with jaeger_and_proxy() as (jaeger, proxy):
+        send_each(proxy, first)
+        wait_until_confirmed(proxy, 2)
+        send_each(proxy, later)
+    assert [b" q1." in request.data for request in jaeger.backend.requests] == [True, True, True, False]
+
+
 def test_no_resend_holds_and_asks_nothing():
     with jaeger_and_proxy("--no-resend") as (jaeger, proxy):
         send_each(proxy, conversation(10))

@@ -65,32 +65,37 @@ class JaegerAsker:
             by_trace[record.trace_id].append(record)
         sightings = []
         for trace_ids in batched(list(by_trace), self._traces_a_request):
-            found = await self._find_in({trace_id: by_trace[trace_id] for trace_id in trace_ids})
-            sightings += [Sighting(record, record.project) for record in found]
+            sightings += await self._find_in({trace_id: by_trace[trace_id] for trace_id in trace_ids})
         return sightings
 
     async def look_up(self, records: Sequence[SpanRecord]) -> list[Sighting]:
         """Jaeger has no projects, and keeps every copy of a span, so `find` sees all that there is."""
         return []
 
-    async def _find_in(self, traces: dict[bytes, list[SpanRecord]]) -> list[SpanRecord]:
+    async def _find_in(self, traces: dict[bytes, list[SpanRecord]]) -> list[Sighting]:
         records = [record for members in traces.values() for record in members]
         try:
             reply = await _get(self._api, list(traces))
         except ReplyTooLarge:
             if len(traces) == 1:
                 # The trace is there. Its spans are taken on trust, or they would be sent five times.
-                return records
-            return [record for each in traces.items() for record in await self._find_in(dict([each]))]
+                return [Sighting(record, record.project) for record in records]
+            return [found for each in traces.items() for found in await self._find_in(dict([each]))]
         if reply.errors and not _says_not_found(reply):
             raise NoAnswer
-        stored = set()
+        pools_of_copies = defaultdict(set)
         for span in (span for trace in reply.data or () for span in trace.spans or ()):
+            pool = next((_text(tag.value) for tag in span.tags or () if tag.key == POOL), "")
             # Jaeger may cut leading zeros.
-            ids = span.trace_id.zfill(32), span.span_id.zfill(16)
-            stored.add((*ids, ""))
-            stored.update((*ids, _text(tag.value)) for tag in span.tags or () if tag.key == POOL)
-        return [each for each in records if (each.trace_id.hex(), each.span_id.hex(), each.pool) in stored]
+            pools_of_copies[span.trace_id.zfill(32), span.span_id.zfill(16)].add(pool)
+        sightings = []
+        for record in records:
+            pools = pools_of_copies[record.trace_id.hex(), record.span_id.hex()]
+            if record.pool in pools or (pools and not record.pool):
+                # Jaeger keeps every copy, but a reader takes only one, which may be another proxy's.
+                is_our_copy = not record.pool or len(pools) == 1
+                sightings.append(Sighting(record, record.project, is_our_copy))
+        return sightings
 
 
 async def _get(api: BackendApi, trace_ids: Sequence[bytes]) -> _JaegerReply:

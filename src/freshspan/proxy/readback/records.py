@@ -29,5 +29,5 @@ class Sighting(NamedTuple):
 
     record: SpanRecord
     project: str
-    #: False if the backend keeps another copy, and so will never store ours.
+    #: False if readers may get a copy that another proxy bounded, so that nothing can rely on ours.
     is_our_copy: bool = True

@@ -67,6 +67,9 @@ class Ticket(NamedTuple):
     credential: bytes
     #: Whether a loss would be noticed and mended. If not, the spans need catch-ups.
     is_read_back: bool
+    #: Whether a retry of what another proxy has sent is left to reading back, and not guessed by its age.
+    #: A caller's first requests are not: after a proxy was killed, they are just those retries.
+    finds_retries: bool
     #: How many deletions there had been.
     deletions: int
 
@@ -113,7 +116,8 @@ class ReadBack:
         credential = caller.credential(self._settings.neutral_headers)
         account = self._accounts.get(credential)
         is_read_back = account is not None and account.checker.standing.is_working(time.monotonic())
-        return Ticket(caller, credential, is_read_back, self._deletions)
+        finds_retries = is_read_back and self._accounts[credential].checker.standing.has_shown
+        return Ticket(caller, credential, is_read_back, finds_retries, self._deletions)
 
     def hold(self, ticket: Ticket, spans: Iterable[Outgoing]) -> None:
         """The backend has acknowledged one request with these spans. Never raises."""

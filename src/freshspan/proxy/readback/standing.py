@@ -22,6 +22,8 @@ _MIN_VAIN_REQUESTS = 5
 class Standing:
     def __init__(self) -> None:
         self.has_answered = False
+        #: Whether a request has ever appeared in full.
+        self.has_shown = False
         #: Since when the backend has answered every question, and since when none. One is infinite.
         self.answering_since = math.inf
         self._silent_since = math.inf
@@ -70,6 +72,7 @@ class Standing:
     def note_shown(self, requests: int, now: float) -> None:
         self._fade(now)
         self._shown += requests
+        self.has_shown = self.has_shown or requests > 0
 
     def note_vain(self, share: float, now: float) -> None:
         """This share of a request is still absent after it was sent again, as behind a sampler."""

@@ -57,7 +57,7 @@ class Courier:
         try:
             parts = Parts(due, self._engine, attempt)
             if ticket:
-                await self._worker.run(size, parts.bound, reservation, ticket.is_read_back)
+                await self._worker.run(size, parts.bound, reservation, ticket)
             while parts and not progress.is_final:
                 if attempt.is_overtaken:
                     raise Refusal.for_now("a retry of this request has taken over")

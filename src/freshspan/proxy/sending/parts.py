@@ -14,7 +14,7 @@ from freshspan.engine import Batch, Engine
 from freshspan.layout.attributes import POOL
 from freshspan.otlp.spans import SPAN_ID_BYTES, TRACE_ID_BYTES, message_of
 from freshspan.proxy.memory import Reservation
-from freshspan.proxy.readback import Outgoing
+from freshspan.proxy.readback import Outgoing, Ticket
 from freshspan.proxy.sending import opening, packing
 from freshspan.proxy.sending.retries import Attempt, may_be_retry
 from freshspan.proxy.sending.sealed import Envelope, SealedSpan
@@ -57,7 +57,7 @@ class Parts:
         """Whether any span is still to go, besides those of the part under way."""
         return bool(self._rest) or any(map(len, self._batches))
 
-    def bound(self, reservation: Reservation, is_read_back: bool) -> None:
+    def bound(self, reservation: Reservation, ticket: Ticket) -> None:
         """Hand the GenAI spans to the engine. Those that are read back need no guard against a loss."""
         with self._guarded():
             opened, rest = opening.open_genai(list(self._rest))
@@ -69,8 +69,8 @@ class Parts:
                 batch = self._engine.batch(
                     views,
                     credential=credential,
-                    may_be_retry=not is_read_back and may_be_retry(views),
-                    resend=not is_read_back,
+                    may_be_retry=not ticket.finds_retries and may_be_retry(views),
+                    resend=not ticket.is_read_back,
                 )
                 self._batches.append(batch)
 
