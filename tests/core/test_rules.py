@@ -40,7 +40,7 @@ EXAMPLES = {
         {"args": [{"messages": [M1, M2]}, OLD]},
         {"args": [{"messages": [M2]}, OLD]},
     ),
-    "items": (delta_rules.KEEP_ITEMS, [M1, M2], [user(NOTE), assistant(NOTE)]),
+    "items": (delta_rules.REMOVE_TEXTS_ONLY, [M1, M2], [user(NOTE), assistant(NOTE)]),
     "any value": (
         delta_rules.ANY_VALUE,
         {"note": OLD, "tools": [TOOL], "text": "new"},
@@ -84,6 +84,14 @@ def test_under_delta_a_root_whose_input_is_a_growing_transcript_keeps_only_its_e
     assert prose(19) in last.attributes["input.value"]
     assert len(last.attributes["input.value"]) < 2 * len(prose(19))
     rig.assert_restores()
+
+
+@pytest.mark.parametrize(("window", "stays"), [("turn", True), ("delta", False)])
+def test_a_tool_spans_repeated_output_stays_only_under_turn(window, stays):
+    rig, attributes = Rig(window=window), CHAIN | {"openinference.span.kind": "TOOL", "output.value": OLD}
+    with rig.span("root"):
+        outputs = [rig.emit(attributes).attributes["output.value"] for _ in range(2)]
+    assert outputs == [OLD, OLD if stays else NOTE]
 
 
 def test_under_delta_a_retriever_keeps_an_entry_for_each_document():

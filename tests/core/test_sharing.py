@@ -155,16 +155,43 @@ def test_nothing_crosses_a_credential():
     assert [len(holders(span)) for span in sent] == [0, 0, 0, 3, 0]
 
 
-@pytest.mark.parametrize("said", [prose("said"), json.dumps({"system": prose("said"), "tools": TOOLS})])
-def test_what_users_and_models_say_is_not_shared_however_common(said):
+SAID = prose("said")
+LOOKS_LIKE_A_REQUEST = json.dumps({"system": SAID, "tools": [SAID], "functions": [SAID]})
+NOT_INSTRUCTIONS = {
+    "messages": llm_attributes([user(SAID), assistant(SAID + "!"), user("Why?")]),
+    "a message that is JSON": llm_attributes([user(LOOKS_LIKE_A_REQUEST)]),
+    "a later system message": llm_attributes(
+        [user("Hi"), assistant("Yes?"), user("And"), system(SAID), user("?")]
+    ),
+    "a structured reply": {"output.value": LOOKS_LIKE_A_REQUEST},
+    "the application's attributes": {"order.instructions": SAID, "order.content": LOOKS_LIKE_A_REQUEST},
+    "the request's metadata": {
+        "input.value": json.dumps({"messages": [user("Hi")], "metadata": {"system": SAID}})
+    },
+}
+
+
+@pytest.mark.parametrize("name", NOT_INSTRUCTIONS)
+def test_nothing_else_is_shared_however_common(name):
     stage = sharing()
     for session in range(6):
-        attributes = llm_attributes([user(said), assistant(said + "!"), user("Why?")], session=f"s{session}")
-        stage.tracer.start_span(
-            "call", attributes=attributes | {"output.value": said.replace('"tools"', '"x"')}
-        ).end()
-        stage.flush()
+        opening = llm_attributes([user("Hi"), assistant("Yes?"), user("And")], session=f"s{session}")
+        for attributes in (
+            opening,
+            llm_attributes([user("Hi")], session=f"s{session}") | NOT_INSTRUCTIONS[name],
+        ):
+            stage.tracer.start_span("call", attributes=attributes).end()
+            stage.flush()
     assert not any(map(holders, stage.sink.delivered))
+
+
+def test_the_tools_that_a_reply_of_the_responses_api_repeats_are_shared():
+    stage, reply = sharing(), {"object": "response", "tools": [each | {"strict": True} for each in TOOLS]}
+    for session in range(4):
+        attributes = llm_attributes([system(RULES), user("Hi")], TOOLS, f"s{session}")
+        stage.tracer.start_span("call", attributes=attributes | {"output.value": json.dumps(reply)}).end()
+        stage.flush()
+    assert json.loads(stage.sink.delivered[-1].attributes["output.value"])["tools"] == []
 
 
 def test_a_shared_line_that_is_shorter_than_the_names_of_its_holders_stays():

@@ -140,7 +140,7 @@ class Admitter:
         if call.is_fresh:
             totals.fresh += 1
             is_joined_midway = place.epoch == ALWAYS and ASSISTANT in found.histories[0].outline.roles
-            call.is_doubted = self.may_be_retry and is_joined_midway
+            call.may_be_duplicate = self.may_be_retry and is_joined_midway
         else:
             totals.stale += 1
         return call

@@ -48,12 +48,14 @@ class CrashWatch:
             return
         delivered_at = self._suspects.pop(pool)
         pool.next_mend = pool.requests + _REQUESTS_BETWEEN_MENDS
-        pool.send_again(pool.requests_lately.lowest(delivered_at))
+        first_recent_request = pool.requests_lately.lowest(as_of=delivered_at)
+        pool.send_again(first_recent_request)
         # Starting these records anew means that no further failure sends the same messages once more.
         pool.requests_lately = Lately()
         for ledger in ledgers:
             for numbering in ledger.lists.values():
-                numbering.send_again(numbering.delivered_lately.lowest(delivered_at))
+                first_recent_number = numbering.delivered_lately.lowest(as_of=delivered_at)
+                numbering.send_again(first_recent_number)
                 numbering.delivered_lately = Lately()
 
     def forget(self, pool: Pool) -> None:

@@ -35,7 +35,7 @@ class Deliveries:
             pool.holders += tuple(holders.difference(pool.holders))
         offerings = []
         for pool, of_pool in carried.offerings.items():
-            if carried.counts_for(pool) and pool.doubts_outlasted == store.doubts:
+            if carried.counts_for(pool) and pool.deletions_checked == store.unknown_deletions:
                 offerings += of_pool
         store.holders.add(offerings, now)
         store.keep_under_cap()
@@ -44,7 +44,8 @@ class Deliveries:
         """A request of this size failed, perhaps because the backend has crashed."""
         store = self._store
         with store.lock:
-            if store.crashes.note_failure(size, store.clock()):
+            may_be_crash = store.crashes.note_failure(size, store.clock())
+            if may_be_crash:
                 store.holders.renew_all()
 
     def mend(self, pool: Pool) -> None:
@@ -60,6 +61,7 @@ class Deliveries:
     def delivered_requests(self, pool_id: str) -> int | None:
         if pool := self._store.pool(pool_id):
             return pool.requests
+        # The pool is gone, but other sessions may still borrow from its spans.
         return 0 if self._store.holders.has_holder_in(pool_id) else None
 
     def undeliver(self, pool_id: str) -> None:
@@ -82,11 +84,11 @@ class Deliveries:
     def doubt_all(self) -> None:
         store = self._store
         with store.lock:
-            store.doubts += 1
+            store.unknown_deletions += 1
             store.holders.renew_all()
 
     def confirm_pool(self, pool_id: str) -> None:
         store = self._store
         with store.lock:
             if pool := store.pool(pool_id):
-                pool.doubts_outlasted = store.doubts
+                pool.deletions_checked = store.unknown_deletions

@@ -3,6 +3,7 @@
 import re
 
 from msgspec import Struct
+from openinference.semconv.trace import SpanAttributes
 
 from freshspan import layout
 from freshspan.conventions import texts
@@ -24,6 +25,7 @@ from freshspan.spans import Span, changed_content
 from freshspan.spans.sizes import attributes_size, span_size
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_RESPONSES_REPLY = re.compile(r'"object": ?"response"')
 
 
 class Draft(Struct):
@@ -101,7 +103,10 @@ class Admitted(Struct):
         span = self.span
         is_root = not span.parent_id or span.has_remote_parent
         has_viewed_tools = not span.attributes.keys().isdisjoint(texts.VIEWED_TOOLS)
-        return Setting(self.place.kind, is_root, has_ledger, is_fresh, has_viewed_tools)
+        # Only sharing asks, so the reply is not searched otherwise.
+        reply = span.attributes.get(SpanAttributes.OUTPUT_VALUE) if self.place.service else None
+        repeats_tools = isinstance(reply, str) and _RESPONSES_REPLY.search(reply) is not None
+        return Setting(self.place.kind, is_root, has_ledger, is_fresh, has_viewed_tools, repeats_tools)
 
     def new_tally(self, in_request: Carried, loans: Loans | None) -> Tally:
         """It adds to a copy of `loans`, since a tally may be thrown away."""

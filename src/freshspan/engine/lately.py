@@ -21,9 +21,9 @@ class Lately(Struct, gc=False):
             self.period_began, self.in_this_period = now, math.inf
         self.in_this_period = min(self.in_this_period, number)
 
-    def lowest(self, now: float) -> float:
+    def lowest(self, as_of: float) -> float:
         """Infinity if nothing was noted lately."""
-        age = now - self.period_began
+        age = as_of - self.period_began
         if age >= 2 * PERIOD_SECONDS:
             return math.inf
         if age >= PERIOD_SECONDS:

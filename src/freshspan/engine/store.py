@@ -54,7 +54,7 @@ class Store:
         self.crashes = CrashWatch()
         self.holders = HolderTable(int(max_bytes * _HOLDERS_SHARE))
         #: How often spans were deleted without our knowing which.
-        self.doubts = 0
+        self.unknown_deletions = 0
         self.memory = 0
 
     def __len__(self) -> int:
@@ -160,7 +160,7 @@ class Store:
     def _is_open(self, pool: Pool, now: float) -> bool:
         """Whether further spans may rely on the pool's."""
         is_young = now - pool.born <= MAX_AGE_SECONDS and now - pool.used <= MAX_IDLE_SECONDS
-        return is_young and pool.doubts_outlasted == self.doubts and not pool.extent.is_full
+        return is_young and pool.deletions_checked == self.unknown_deletions and not pool.extent.is_full
 
     def _use_pool(self, pool: Pool, now: float) -> None:
         pool.used = now
@@ -175,7 +175,15 @@ class Store:
             if has_room and self._is_open(pool, now) and place.epoch.holds(pool.opened_at):
                 return pool
         seed = self.holders.seed_for(place.service or place.pool_owner)
-        pool = Pool(place.pool_owner, place.pool_trace, began, now, now, seed, doubts_outlasted=self.doubts)
+        pool = Pool(
+            place.pool_owner,
+            place.pool_trace,
+            began,
+            now,
+            now,
+            seed,
+            deletions_checked=self.unknown_deletions,
+        )
         self._pools_by_id[pool.id] = pool
         self._ledgers_of_pool[pool], self._held[pool] = set(), _Held(0)
         if pool.trace_id is not None:

@@ -38,7 +38,7 @@ class AdmittedCall(Admitted, kw_only=True):
     reading: SplitSpan
     admission: Admission
     #: Whether the backend may already hold this span as another proxy bounded it, and so ignore it.
-    is_doubted: bool = False
+    may_be_duplicate: bool = False
 
     @property
     def is_fresh(self) -> bool:
@@ -46,7 +46,7 @@ class AdmittedCall(Admitted, kw_only=True):
 
     def draft_with(self, loans: Loans | None, in_request: Carried, budget: Budget) -> Draft:
         due = [listed.due_positions(in_request.numbers) for listed in self.admission.lists]
-        kept = self._window_and(due)
+        kept = self._window_plus_due_steps(due)
         if loans:
             for index, listed in enumerate(self.admission.lists):
                 kept[index] -= tools.borrow_items(listed, index, due[index], loans)
@@ -56,7 +56,7 @@ class AdmittedCall(Admitted, kw_only=True):
             return Draft.of(self.span)
         return draft
 
-    def _window_and(self, due: Selection) -> list[set[int]]:
+    def _window_plus_due_steps(self, due: Selection) -> list[set[int]]:
         """Of each list, the window and the steps that hold an item that is due. A fresh call keeps all."""
         if self.is_fresh:
             return [set(range(len(found))) for found in self.reading.lists]
@@ -163,8 +163,8 @@ class AdmittedCall(Admitted, kw_only=True):
             listed.numbering: {listed.numbers[position] for position in positions}
             for listed, positions in zip(self.admission.lists, due, strict=True)
         }
-        doubted: set[Ledger | Pool] = {ledger, self.pool} if self.is_doubted else set()
-        return Carried({ledger}, numbers, {self.pool: {}}, doubted=doubted)
+        maybe_duplicated: set[Ledger | Pool] = {ledger, self.pool} if self.may_be_duplicate else set()
+        return Carried({ledger}, numbers, {self.pool: {}}, maybe_duplicated=maybe_duplicated)
 
     def _remove_repeats(
         self,

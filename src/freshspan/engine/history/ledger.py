@@ -44,7 +44,7 @@ class Numbering:
     numbers: dict[int, int] = field(default_factory=dict)
     owed: set[int] = field(default_factory=set)
     #: Not `len(numbers)`: a finalizer or a signal handler can end a span in the middle of `enter`.
-    given: int = 0
+    next_number: int = 0
     #: For each coming catch-up, by its request, the first number that it is to carry again.
     coming: dict[int, int] = field(default_factory=dict)
     #: The numbers that the latest catch-up has yet to carry.
@@ -65,8 +65,8 @@ class Numbering:
     def _number_of(self, key: int) -> int:
         number = self.numbers.get(key)
         if number is None:
-            number = self.given
-            self.given += 1
+            number = self.next_number
+            self.next_number += 1
             self.owed.add(number)
             self.numbers[key] = number
         return number
@@ -92,9 +92,9 @@ class Numbering:
 
     def send_again(self, first: float) -> None:
         """Make the numbers from this one on due, beside those of the latest call that still are."""
-        if first < self.given:
+        if first < self.next_number:
             still_due = self.again.intersection(self.entered[1]) if self.again else self.again
-            self.again = still_due.union(range(int(first), self.given))
+            self.again = still_due.union(range(int(first), self.next_number))
 
 
 @dataclass(slots=True, eq=False)
@@ -134,7 +134,7 @@ class Ledger:
 
     def owe_everything(self) -> None:
         for numbering in self.lists.values():
-            numbering.owed.update(range(numbering.given))
+            numbering.owed.update(range(numbering.next_number))
 
     def is_start_of(self, history: Outline) -> bool:
         """Whether the latest call's history has only grown, which is the usual way to continue."""
@@ -157,7 +157,7 @@ class Ledger:
     def memory(self) -> int:
         total = _LEDGER_BYTES
         for entries in self.lists.values():
-            total += _LIST_BYTES + _ENTRY_BYTES * entries.given + _OWED_BYTES * len(entries.due())
+            total += _LIST_BYTES + _ENTRY_BYTES * entries.next_number + _OWED_BYTES * len(entries.due())
             total += _OUTLINED_BYTES * len(entries.latest.keys)
         return total
 

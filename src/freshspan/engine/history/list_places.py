@@ -15,8 +15,10 @@ def places_of(lists: Sequence[SpanList], kept: Sequence[Sequence[int]]) -> ListP
         instructions = 0
         # A list without roles is taken to end as the form before it does.
         if not window.is_opaque(found.outline.roles):
+            # A system message further down may be a summary or a memory of the user, and does not count.
+            opening = window.leading_instructions(found.outline.roles)
             roles = "".join(found.outline.roles[position] for position in positions)
-            instructions = window.leading_instructions(roles)
+            instructions = sum(position < opening for position in positions)
         codec, attribute, _ = found.address
         if codec == flat.CODEC:
             flat_instructions += (f"{attribute}.{index}." for index in range(instructions))

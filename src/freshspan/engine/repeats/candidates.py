@@ -13,7 +13,14 @@ from freshspan.conventions import texts
 from freshspan.engine.repeats.policy import MIN_BYTES, RepeatPolicy
 from freshspan.engine.repeats.pool import Level
 from freshspan.engine.repeats.rules import Rule
-from freshspan.engine.repeats.settings import Attribute, ListPlace, ListPlaces, Setting, form_of, level_of
+from freshspan.engine.repeats.settings import (
+    AttributeFacts,
+    ListPlace,
+    ListPlaces,
+    Setting,
+    form_of,
+    level_of,
+)
 from freshspan.spans import ON_SPAN, Event
 
 _INDEX = re.compile(r"\.([0-9]{1,18})(?=\.)")
@@ -113,7 +120,7 @@ def _treatment(
     """Remembered, since the same keys come on span after span."""
     in_event = event_name is not None
     in_viewed_event = (event_name or "").startswith(texts.VIEWED_EVENTS)
-    attribute = Attribute(key, form_of(key, in_viewed_event), lists, is_in_instructions)
+    attribute = AttributeFacts(key, form_of(key, in_viewed_event), lists, is_in_instructions)
     rule = None if texts.UNTOUCHED.search(key) else policy.rule_for(attribute, setting)
     if rule is None:
         return None

@@ -12,7 +12,8 @@ _MANY_LEDGERS = 16
 _CROWDED_BYTES, _CROWDED_SPANS = 1_000_000, 200
 
 _FULL_BYTES, _FULL_SPANS = 32_000_000, 4_000
-#: A new pool begins with a whole history. So that this pays, a pool may hold its largest span this often.
+#: A pool is not full until it is this many times the size of its largest span. A new pool begins with a
+#: whole history, which would otherwise cost more than it spares a reader.
 _MIN_SPAN_MULTIPLE = 4
 
 

@@ -104,8 +104,8 @@ class Pool:
     extent: Extent = field(default_factory=Extent)
     #: How often a delivered span of it has turned out to be lost.
     losses: int = 0
-    #: How many of the store's doubts it is known to have outlasted.
-    doubts_outlasted: int = 0
+    #: The store's `unknown_deletions` when its spans were last known to be there.
+    deletions_checked: int = 0
     #: For mending after a crash: its recent requests, and how many it must have had before the next mend.
     requests_lately: Lately = field(default_factory=Lately)
     next_mend: int = 0

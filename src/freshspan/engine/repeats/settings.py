@@ -13,6 +13,7 @@ from freshspan.layout.lists.paths import Path
 class Setting(NamedTuple):
     """What the rules need to know of a span."""
 
+    #: `Kind.TOOL` also stands for retrievers, rerankers and embeddings.
     kind: Kind
     #: Whether it has no local parent.
     is_root: bool
@@ -21,6 +22,8 @@ class Setting(NamedTuple):
     is_fresh: bool
     #: Whether its tools stand where viewers read them. Any other copy of them may then go.
     has_viewed_tools: bool
+    #: Whether its raw reply is one of the Responses API, which repeats the request's tools.
+    reply_repeats_tools: bool = False
 
     @property
     def is_call(self) -> bool:
@@ -38,7 +41,7 @@ class ListPlace(NamedTuple):
     path: Path
     #: The turn's question and the last message, counted from the end.
     latest_messages: tuple[int, ...]
-    #: How many of its first messages are instructions.
+    #: How many of its first messages are the instructions that open the history.
     instructions: int
 
 
@@ -62,7 +65,7 @@ class Form(IntEnum):
     RAW = auto()
 
 
-class Attribute(NamedTuple):
+class AttributeFacts(NamedTuple):
     """What the rules need to know of an attribute."""
 
     key: str
@@ -78,7 +81,7 @@ def form_of(key: str, in_viewed_event: bool) -> Form:
     return Form.VIEWED_JSON if key in texts.VIEWED_JSON or key in texts.VIEWED_TOOLS else Form.RAW
 
 
-def level_of(attribute: Attribute, span: Setting) -> Level:
+def level_of(attribute: AttributeFacts, span: Setting) -> Level:
     if not span.is_call:
         return Level.OTHER_SPAN
     return Level.CALL if attribute.form is Form.RAW else Level.VIEWED

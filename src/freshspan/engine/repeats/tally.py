@@ -65,12 +65,15 @@ class Tally:
         self.begin_text("", Level.OTHER_SPAN, stands_alone=False, in_ledger=False)
 
     def begin_text(self, key: str, level: Level, *, stands_alone: bool, in_ledger: bool) -> None:
-        """A text that `stands_alone` relies on no earlier request. One `in_ledger` is resent with that."""
+        """A text that `stands_alone` relies on no earlier request.
+
+        A text that is `in_ledger` is sent again by its ledger's catch-ups, so the pool need not do that.
+        """
         self.level, self._key = level, key
         #: The cutter sets this while it is in an item of an attribute that is an array.
         self.item: int | None = None
         self._mask = bit_of(level) | (IN_LEDGER if in_ledger else 0)
-        self._must_be_good_at = math.inf if stands_alone else self._request
+        self._needed_for_request = math.inf if stands_alone else self._request
 
     # Questions
 
@@ -89,7 +92,7 @@ class Tally:
         return self._is_in_pool(piece) or bool(self.loans and self.loans.lenders(piece.digest, self.level))
 
     def _is_in_pool(self, piece: Piece) -> bool:
-        if piece.delivery.good_before[self.level] > self._must_be_good_at:
+        if piece.delivery.good_before[self.level] > self._needed_for_request:
             return True
         travelling = self._in_request.get(piece, 0) | self.given.get(piece, 0)
         return bool(travelling & AT_LEAST[self.level])

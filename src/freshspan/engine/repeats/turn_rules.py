@@ -7,7 +7,7 @@ from freshspan.conventions.calls import RESPONSES
 from freshspan.conventions.kinds import Kind
 from freshspan.conventions.lists import CALL_LISTS
 from freshspan.engine.repeats.rules import KEEP, REMOVE, REMOVE_COPY, RepeatedText, Rule, each
-from freshspan.engine.repeats.settings import Attribute, Form, Setting
+from freshspan.engine.repeats.settings import AttributeFacts, Form, Setting
 from freshspan.engine.repeats.summary_rules import summary_rules
 
 # What stays
@@ -48,8 +48,8 @@ RAW_MESSAGES = Rule(
 ECHOED_HISTORY = Rule(drops_items=True, others=KEEP_TEXT, in_strings=KEEP_TEXT)
 
 #: A reply stays, apart from what it repeats of the request.
-#:     {"output": "OLD", "instructions": "OLD", "tools": [TOOL]}  ->  {"output": "OLD", "instructions": "[…]",
-#: "tools": []}
+#:     {"output": "OLD", "instructions": "OLD", "tools": [TOOL]}
+#:       ->  {"output": "OLD", "instructions": "[…]", "tools": []}
 REPLY = KEEP_MESSAGES.with_members(
     each(texts.ECHO_MEMBERS, ECHOED_HISTORY)
     | each(texts.TOOL_MEMBERS, REMOVE_COPY)
@@ -63,7 +63,7 @@ STATE_MESSAGES = Rule(
 )
 
 
-def rule_for(attribute: Attribute, span: Setting) -> Rule | None:
+def rule_for(attribute: AttributeFacts, span: Setting) -> Rule | None:
     """None if the attribute is not even looked at."""
     key = attribute.key
     if key.startswith(texts.FLAT_TOOLS) or (span.is_call and key in texts.VIEWED_TOOLS):
@@ -90,7 +90,7 @@ def _for_other_span(key: str, span: Setting) -> Rule:
     return STATE
 
 
-def _for_raw_form_of_call(attribute: Attribute, span: Setting) -> Rule:
+def _for_raw_form_of_call(attribute: AttributeFacts, span: Setting) -> Rule:
     key, has_list = attribute.key, bool(attribute.lists)
     if texts.REPLY.search(key) and not has_list:
         return REPLY
@@ -110,7 +110,7 @@ def _raw_tools(span: Setting) -> Rule:
     return REMOVE_COPY if span.has_viewed_tools else KEEP
 
 
-def _fresh_request(attribute: Attribute) -> Rule:
+def _fresh_request(attribute: AttributeFacts) -> Rule:
     """All stays. The tools are numbered as one piece, so that later requests can have `[]` for them."""
     tools = each(texts.TOOL_MEMBERS, Rule(array_is_one_piece=True))
     rule = _with_request_members(Rule(others=KEEP), tools)
@@ -119,7 +119,7 @@ def _fresh_request(attribute: Attribute) -> Rule:
     return rule
 
 
-def _later_request(attribute: Attribute, span: Setting) -> Rule:
+def _later_request(attribute: AttributeFacts, span: Setting) -> Rule:
     """The question and the last message stay, and of the rest whatever no viewed form of the span shows.
 
     {"messages": [{"content": "RULES"}, {"content": "QUESTION"}], "tools": [TOOL]}

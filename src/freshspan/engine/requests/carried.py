@@ -22,11 +22,11 @@ class Carried(Struct):
     #: Whether these are messages that go ahead of their call.
     is_ahead: bool = False
     #: Those for which the request settles nothing, as the backend may hold its spans in another form already.
-    doubted: set[Ledger | Pool] = set()
+    maybe_duplicated: set[Ledger | Pool] = set()
 
     def add(self, more: "Carried") -> None:
         self.ledgers |= more.ledgers
-        self.doubted |= more.doubted
+        self.maybe_duplicated |= more.maybe_duplicated
         self.is_ahead = more.is_ahead
         for pool, offerings in more.offerings.items():
             self.offerings.setdefault(pool, []).extend(offerings)
@@ -42,7 +42,7 @@ class Carried(Struct):
     def counts_for(self, whose: Ledger | Pool) -> bool:
         """Whether what it carries of this ledger or pool may count as delivered."""
         pool = whose.pool if isinstance(whose, Ledger) else whose
-        return whose not in self.doubted and self.losses_known.get(pool, pool.losses) == pool.losses
+        return whose not in self.maybe_duplicated and self.losses_known.get(pool, pool.losses) == pool.losses
 
 
 #: Never added to.

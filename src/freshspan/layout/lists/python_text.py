@@ -28,7 +28,7 @@ _TOKEN = re.compile(
 _LIST_MEMBER = re.compile(r"""['"](\w+)['"]: (?=\[)""")
 
 
-class Listed(NamedTuple):
+class ReprList(NamedTuple):
     path: Path
     #: Where its opening bracket is.
     start: int
@@ -41,16 +41,16 @@ class PythonList(JsonArray):
         return from_repr(self.item(position))
 
 
-def lists_in(text: str) -> Iterator[Listed]:
+def lists_in(text: str) -> Iterator[ReprList]:
     """Raises ValueError unless the text's quotes and brackets pair up."""
     outermost = _split(text, 0)
     if text[0] == "[":
-        yield Listed((), 0, outermost)
+        yield ReprList((), 0, outermost)
         return
     start = 1
     for member in outermost:
         if name := _LIST_MEMBER.match(member):
-            yield Listed((name[1],), start + name.end(), _split(member, name.end()))
+            yield ReprList((name[1],), start + name.end(), _split(member, name.end()))
         start += len(member) + len(_GAP)
 
 
