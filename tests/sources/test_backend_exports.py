@@ -91,7 +91,7 @@ def tsv_row(attributes="{}", events="[]"):
 def test_clickhouses_escapes_nanoseconds_and_unflattened_events():
     events = f"[('2026-01-01 00:00:01.000000009','note',{{'why':'{ESCAPED}'}})]"
     row = tsv_row(f"{{'text':'{ESCAPED}'}}", events)
-    (span,) = read(f"\ufeff{HEADER}\r\n{row}\r\n\r\n")
+    (span,) = read(f"\ufeff{HEADER}\r\n{row}\r\n \r\n")
     assert (span.name, span.attributes) == (AWKWARD, {"text": AWKWARD})
     assert (span.start_time, span.end_time) == (1_767_225_600_000_000_007, 1_767_225_600_000_000_012)
     assert [(each.timestamp, each.attributes) for each in span.events] == [
@@ -104,6 +104,7 @@ def test_clickhouses_escapes_nanoseconds_and_unflattened_events():
     [
         (f"{HEADER}\n" + tsv_row("{'a':'SECRET"), "line 2: the column 'SpanAttributes' is cut short"),
         (f"{HEADER}\n{tsv_row()}\tSECRET", "line 2: this row has 8 columns, where 7 were expected"),
+        ("time,name\n1,SECRET", "nor is it a ClickHouse table with the columns TraceId and SpanId"),
         ("Timestamp,TraceId,SpanId\n1,aa,bb", "the column 'SpanAttributes' is missing"),
     ],
 )

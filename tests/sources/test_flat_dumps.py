@@ -65,6 +65,7 @@ FORMS = {
     "OTLP's kinds and statuses": FLAT,
     "a status of its own": FLAT | {"status": "STATUS_CODE_ERROR", "status_message": "failed"},
     "attributes as text": FLAT | {"attributes": json.dumps(ATTRIBUTES)},
+    "OTLP's values by key": FLAT | {"attributes": {pair["key"]: pair["value"] for pair in PAIRS}},
     "a duration": FLAT | {"end_time": None, "duration_ms": 1500.0},
     "times as text": FLAT | {"start_time": "1767225600.25", "end_time": "1767225601750"},
     "a UUID": FLAT | {"trace_id": "0af76519-16cd-43dd-8448-eb211c80319c"},
@@ -118,6 +119,11 @@ def test_every_form_gives_the_same_span(form):
     assert readable(span).kind is SpanKind.CLIENT
 
 
+def test_a_kind_of_openinference_becomes_its_attribute():
+    (span,) = read(FLAT | {"kind": "llm", "parent_span_id": "None"})
+    assert (span.attributes["openinference.span.kind"], span.parent_id) == ("LLM", 0)
+
+
 def test_spans_that_are_nested_in_their_parents():
     child = FLAT | {"span_id": "1", "parent_span_id": SPAN}
     assert [span.parent_id for span in read(FLAT | {"child_spans": [child]})] == [
@@ -136,6 +142,7 @@ def test_spans_that_are_nested_in_their_parents():
         ({"status": "a SECRET"}, "the field 'status' is a text of 8 characters"),
         ({"kind": 9}, "the field 'kind' is 9, not a span kind"),
         ({"end_time": None, "duration": 3}, "the field 'duration' has no unit"),
+        ({"end_time": None, "duration_ms": float("nan")}, "the field 'duration_ms' is NaN, not a duration"),
         ({"attributes": "SECRET"}, "the field 'attributes' is text, but not JSON"),
     ],
 )

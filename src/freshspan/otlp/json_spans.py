@@ -150,6 +150,7 @@ _READERS_BY_TYPE: dict[str, Converter] = {
     "kvlist": lambda members: _members(members.get("values") or ()),
 }
 _VALUE_READERS = {name + end: read for name, read in _READERS_BY_TYPE.items() for end in ("Value", "_value")}
+VALUE_MEMBERS = frozenset(_VALUE_READERS)
 
 
 # Writing

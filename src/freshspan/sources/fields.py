@@ -1,5 +1,6 @@
 """Build a stored span from a format that is not OTLP."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
@@ -22,7 +23,7 @@ _CODES = {name.removeprefix("STATUS_CODE_"): number for name, number in proto.St
 #: In nanoseconds, a time in 1973. A thousand times as much is beyond the year 5000.
 _EARLIEST = 10**17
 _SECOND = 10**9
-_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?")
+_NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]+)?([eE]\+?[0-9]{1,2})?")
 _FRACTION = re.compile(r"\.([0-9]+)")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -135,7 +136,8 @@ def length(duration: Any, unit: int | None, field: str) -> int:
         return _from_pair(duration)
     if isinstance(duration, str) and duration.startswith("P"):  # ISO 8601, such as PT1.5S
         return _from_timedelta(msgspec.convert(duration, timedelta))
-    if not isinstance(duration, int | float) and not _NUMBER.fullmatch(str(duration)):
+    is_number = isinstance(duration, int | float) and math.isfinite(duration)
+    if not is_number and not _NUMBER.fullmatch(str(duration)):
         raise wrong_value(field, duration, "a duration")
     if unit is None:
         raise FormatError(f"the field {field!r} has no unit; name it duration_ms or duration_ns")

@@ -93,7 +93,7 @@ def _dotted(attributes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """With the exporter's option `json`, ClickHouse makes an object of each part of a dotted name."""
     flat: dict[str, Any] = {}
     for key, value in attributes.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             flat.update(_dotted(value, f"{prefix}{key}."))
         else:
             flat[prefix + key] = value

@@ -49,7 +49,7 @@ def _decode(rows: _Rows, name: str) -> Iterator[Span]:
             if "SpanId" in cells and "TraceId" in cells:
                 # Files that were joined have a header in the middle, too.
                 names = cells
-            elif any(cells):
+            elif len(cells) > 1 and any(cells):
                 row = clickhouse_rows.named(names, cells)
                 if not _ID_TYPE.match(row["SpanId"]):
                     yield clickhouse_rows.decode_row(row)

@@ -91,8 +91,8 @@ def _unwrapped(document: Json) -> Any:
         return (shared | span if isinstance(span, dict) else span for span in document[wrapper])
     if wrapper:
         return document[wrapper]
-    if all(key.isdecimal() for key in document):
-        # A column of a dataframe, such as `trace` in the one that MLflow's search gives.
+    if all(key.removeprefix("row_").isdecimal() for key in document):
+        # Numbered rows: a dataframe's column, such as MLflow's `trace`, or ClickHouse's `JSONObjectEachRow`.
         return list(document.values())
     names = [key for key in document if _IDENTIFIER.fullmatch(key)][:_NAMES_SHOWN]
     raise FormatError(f"{_UNKNOWN} (it has the fields {', '.join(names)})" if names else _UNKNOWN)

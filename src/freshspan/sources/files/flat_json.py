@@ -10,8 +10,10 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
+from openinference.semconv.trace import SpanAttributes
 from opentelemetry.proto.trace.v1 import trace_pb2 as proto
 
+from freshspan.conventions.kinds import KINDS
 from freshspan.otlp import json_spans
 from freshspan.otlp.json_messages import FormatError, read_integer, read_text, wrong_value
 from freshspan.sources import fields
@@ -26,17 +28,23 @@ _ATTRIBUTES = ("attributes", "spanattributes")
 _RESOURCE = ("resource", "resourceattributes")
 _SCOPE = ("scope", "instrumentationscope", "instrumentationlibrary")
 _CHILDREN = ("childspans", "children")
-_TIME_UNITS = ("", "unixnano", "ns", "us", "ms")
-_START = (*(f"starttime{unit}" for unit in _TIME_UNITS), "startns", "start", "timestamp")
-_END = (*(f"endtime{unit}" for unit in _TIME_UNITS), "endns", "end")
+_TIME_UNITS = ("", "unixnano", "ns", "nanos", "us", "ms", "millis", "iso")
+_START = (*(f"starttime{unit}" for unit in _TIME_UNITS), "startns", "startedat", "start", "timestamp")
+_END = (*(f"endtime{unit}" for unit in _TIME_UNITS), "endns", "endedat", "end")
 _EVENT_TIME = ("timestamp", "timeunixnano", "time", "timestampns")
 #: The names of a duration that say its unit, and that unit in nanoseconds.
-_DURATIONS = {"durationns": 1, "durationnano": 1, "durationus": 10**3, "durationms": 10**6}
+_DURATIONS = {
+    "durationns": 1,
+    "durationnano": 1,
+    "durationnanos": 1,
+    "durationus": 10**3,
+    "durationms": 10**6,
+}
 
 #: Python's SDK writes the trace state as a `repr`: `['{key=vendor, value=1}']`.
 _STATE_MEMBER = re.compile(r"\{key=([^,]+), value=([^,]*)\}")
 #: In the order of their numbers in OTLP. JavaScript's SDK has no unspecified kind, and so counts one less.
-_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+_OTLP_KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _CODES = ("UNSET", "OK", "ERROR")
 #: What people's own exporters write in place of those.
 _OTHER_CODES = {"SUCCESS": "OK", "FAILED": "ERROR", "FAILURE": "ERROR"}
@@ -94,15 +102,20 @@ def decode_span(document: Mapping[str, Any]) -> Span:
     span = _Members(document)
     context = span.inner(*_CONTEXT)
     start = _start(span)
+    attributes = _attributes(span, *_ATTRIBUTES)
+    kind = _kind(span)
+    if kind in KINDS[SpanAttributes.OPENINFERENCE_SPAN_KIND]:
+        # Like Phoenix, the dump has moved this attribute into a field.
+        attributes.setdefault(SpanAttributes.OPENINFERENCE_SPAN_KIND, kind)
     return fields.span(
         span.get(*_NAME),
         _required(context, "trace_id", "traceid"),
         _required(context, "span_id", *_SPAN_ID),
         _parent_id(span),
-        _attributes(span, *_ATTRIBUTES),
+        attributes,
         [_event(_Members(event)) for event in span.get("events") or ()],
         _origin(span),
-        kind=_kind(span),
+        kind=kind,
         trace_state=_trace_state(context.get("tracestate")),
         start_time_unix_nano=start,
         end_time_unix_nano=_end(span, start),
@@ -122,7 +135,9 @@ def _required(members: _Members, usual_name: str, *names: str) -> Any:
 
 def _parent_id(span: _Members) -> Any:
     parent = span.get(*_PARENT)
-    return _Members(parent).get("spanid") if isinstance(parent, Mapping) else parent
+    if isinstance(parent, Mapping):
+        return _Members(parent).get("spanid")
+    return None if parent in ("None", "null") else parent
 
 
 def _link(link: _Members) -> proto.Span.Link:
@@ -158,6 +173,8 @@ def _attributes(owner: _Members, *names: str) -> dict[str, Any]:
         except msgspec.DecodeError:
             raise FormatError(f"the field {owner.key(*names)!r} is text, but not JSON") from None
     if isinstance(value, Mapping):
+        if all(map(_is_otlp_value, value.values())):
+            return json_spans.decode_attributes({"key": key, "value": inner} for key, inner in value.items())
         return {key: fields.frozen(inner) for key, inner in value.items()}
     if not isinstance(value, list) or not all(isinstance(pair, Mapping) for pair in value):
         raise FormatError(f"the field {owner.key(*names)!r} is not an object, or a list of keys and values")
@@ -166,6 +183,11 @@ def _attributes(owner: _Members, *names: str) -> dict[str, Any]:
     if all(isinstance(pair.get("value"), Mapping | None) for pair in value):
         return json_spans.decode_attributes(value)
     return {pair["key"]: fields.frozen(pair.get("value")) for pair in value}
+
+
+def _is_otlp_value(value: Any) -> bool:
+    """Such as `{"stringValue": "text"}`."""
+    return isinstance(value, dict) and len(value) == 1 and value.keys() <= json_spans.VALUE_MEMBERS
 
 
 def _origin(span: _Members) -> Origin:
@@ -194,9 +216,9 @@ def _kind(span: _Members) -> str:
     if not isinstance(kind, int):
         return _plain(kind, "SPAN_KIND_")
     number = kind + 1 if _is_from_javascript(span) else kind
-    if number not in range(len(_KINDS)):
+    if number not in range(len(_OTLP_KINDS)):
         raise wrong_value(span.key(*_KIND), kind, "a span kind")
-    return _KINDS[number]
+    return _OTLP_KINDS[number]
 
 
 def _is_from_javascript(span: _Members) -> bool:

@@ -65,6 +65,8 @@ def _document(cursor: "_Cursor", name: str) -> Iterator[tuple[int, Any]]:
         place = f", noticed on line {at}" if at != line else ""
         cut = error.msg.startswith(("Unterminated", "Invalid control"))
         cause = "a string is cut short" if cut else error.msg.removesuffix(" at")
+        if (at, error.colno, error.msg) == (1, 1, "Expecting value"):
+            cause = "nor is it a ClickHouse table with the columns TraceId and SpanId"
         raise SourceError(f"{name}, line {line}: not valid JSON ({cause}{place})") from None
     except (RecursionError, ValueError):
         raise SourceError(
@@ -73,6 +75,14 @@ def _document(cursor: "_Cursor", name: str) -> Iterator[tuple[int, Any]]:
     finally:
         if large:
             large.close()
+
+
+def _is_text(chunk: str) -> bool:
+    """Whether `_UNDECODED` would find nothing. Encoding is many times quicker than that search."""
+    try:
+        return b"\x00" not in chunk.encode()
+    except UnicodeEncodeError:
+        return False
 
 
 class _TooLarge(Exception):
@@ -96,7 +106,7 @@ class _Cursor:
         chunk = self._text.read(size)
         self._buffer, self._ended = self._buffer[self._at :] + chunk, not chunk
         self._at = self._counted = 0
-        if ("\x00" in chunk or not chunk.isascii()) and (bad := _UNDECODED.search(self._buffer)):
+        if not _is_text(chunk) and (bad := _UNDECODED.search(self._buffer)):
             line = self.line(bad.start())
             raise SourceError(f"{self._name}, line {line}: not UTF-8 text; UTF-16 is not read")
 
