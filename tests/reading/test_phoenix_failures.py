@@ -255,3 +255,20 @@ def test_spans_that_cannot_be_restored_are_not_added_to_a_dataset(phoenix, mutat
     assert error["message"].startswith("Nothing was added")
     assert cause in error["message"]
     assert phoenix.additions == 0
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"mutation {{ {ADDITION} }}",
+        """{ getProjectByName(name: "p") { spans(filterCondition: "'q1' in input.value") { edges } } }""",
+    ],
+    ids=["adding spans", "a search"],
+)
+def test_a_user_whose_token_has_expired_gets_401_so_that_the_page_renews_it(query, caplog):
+    async def refuse(request):
+        return web.Response(status=401)
+
+    with asking(refuse) as ask:
+        assert requests.post(f"{ask.url}/graphql", json={"query": query}).status_code == 401
+    assert caplog.text == ""

@@ -25,6 +25,7 @@ from freshspan.proxy.reading.phoenix.queries import (
     Json,
     Project,
     Queries,
+    declined,
     error_reply,
     parse_reply,
     row_number,
@@ -72,8 +73,7 @@ def plan(
         return _plan(caller, request, operation, fields)
     except Exception as error:
         # Left to Phoenix, the dataset would get short prompts for good.
-        caller.report(error)
-        raise Declined(refusal(describe(error))) from None
+        raise declined(caller, error, refusal(describe(error))) from None
 
 
 def _plan(

@@ -88,7 +88,8 @@ def _for_arrays(query: Query) -> Query:
     key = next(iter(keys.values()))
     condition = f"{key} is not None"
     if kind := _KIND_WITH_LIST.get(str(next(iter(_path(key)), ""))):
-        condition += f" or ({IS_BOUNDED} and span_kind == {kind!r})"
+        # Phoenix derives such lists from gen_ai attributes on spans of any kind.
+        condition += f" or ({IS_BOUNDED} and (span_kind == {kind!r} or attributes['gen_ai'] is not None))"
     if given := query.get("filter", {}).get("condition"):
         condition = f"({given}\n) and ({condition})"
     plain = {part: value for part, value in _selecting_arrays(query).items() if part not in keys}

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from freshspan.proxy.reading.exchange import Caller, RewriteRefused, decode
+from freshspan.proxy.reading.exchange import Caller, Declined, RewriteRefused, decode
 from freshspan.sources import fields
 from freshspan.sources.errors import SourceError, decoding
+from freshspan.sources.http import Refused
 
 #: In Phoenix's filter language.
 IS_BOUNDED = "attributes['freshspan'] is not None"
@@ -93,6 +94,15 @@ def parse_reply(body: bytes) -> Json:
 
 def error_reply(message: str) -> Json:
     return {"data": None, "errors": [{"message": message}]}
+
+
+def declined(caller: Caller, error: Exception, document: Json, status: int = 200) -> Declined:
+    """For a request that cannot go on, since a lookup before it failed."""
+    if isinstance(error, Refused) and error.status in (401, 403):
+        # Phoenix would have said the same. On 401 its UI renews the user's token, and tries again.
+        return Declined(document, error.status)
+    caller.report(error)
+    return Declined(document, status)
 
 
 class Queries:

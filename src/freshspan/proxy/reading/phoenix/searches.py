@@ -18,8 +18,8 @@ from graphql import (
 )
 from yarl import URL
 
-from freshspan.proxy.reading.exchange import Caller, Declined, Plan
-from freshspan.proxy.reading.phoenix.queries import Json, Period, Project, error_reply, row_number
+from freshspan.proxy.reading.exchange import Caller, Plan
+from freshspan.proxy.reading.phoenix.queries import Json, Period, Project, declined, error_reply, row_number
 from freshspan.proxy.reading.phoenix.selections import fields_in, spliced
 from freshspan.proxy.reading.phoenix.text_search import TextSearch
 from freshspan.sources import fields
@@ -37,10 +37,9 @@ def plan_rest(caller: Caller, url: URL, body: bytes) -> Plan | None:
         return None
     *_, project, listed = url.raw_path.split("/")
     search = TextSearch(caller, [Project.of(unquote(project))], _period(*map(url.query.get, _REST_TIMES)))
+    widen = search.widened_for_traces if listed == "traces" else search.widened_for_sessions
     with _failing_with_http_status(caller):
-        widened = (search.widened_for_traces if listed == "traces" else search.widened_for_sessions)(
-            condition
-        )
+        widened = widen(condition)
     return Plan(url=url.update_query(filter=widened), media_types=()) if widened != condition else None
 
 
@@ -57,8 +56,7 @@ def _failing_with_http_status(caller: Caller) -> Iterator[None]:
     try:
         yield
     except SourceError as error:
-        caller.report(error)
-        raise Declined({"detail": _FAILED % error}, 502) from None
+        raise declined(caller, error, {"detail": _FAILED % error}, 502) from None
 
 
 def widened_request(
@@ -105,8 +103,7 @@ def _widened(
     try:
         widened = ways.get(name, search.widened_for_spans)(condition)
     except SourceError as error:
-        caller.report(error)
-        raise Declined(error_reply(_FAILED % error)) from None
+        raise declined(caller, error, error_reply(_FAILED % error)) from None
     return widened if widened != condition else None
 
 

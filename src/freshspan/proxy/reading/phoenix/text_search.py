@@ -8,6 +8,7 @@ could match, and adds those that do to the filter by their ids.
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
@@ -31,6 +32,9 @@ from freshspan.sources.errors import SourceError
 _MAX_SPANS, _MAX_CONVERSATIONS = 1000, 100
 #: A text enters the history of its session's later roots. About this many of those are restored in all.
 _LATER_ROOTS = 100
+
+#: How far outside the time range a trace's other spans are looked for.
+_LONGEST_TRACE = timedelta(hours=1)
 
 _PLACE = "spanId trace { traceId session { id sessionId } }"
 #: The attributes, each with all that is nested in it, that may hold a text which another span leaves out.
@@ -63,6 +67,7 @@ class _Found(NamedTuple):
 
 class _Sought(NamedTuple):
     project: Project
+    period: Period
     #: A condition on the spans that count.
     among: str
     #: "input" or "output".
@@ -78,7 +83,7 @@ class TextSearch:
         self._queries = Queries(caller)
         self._stored = StoredSpans(caller, is_streamed=True)
         self._projects = projects
-        self._period = period.extended(LONGEST_CONVERSATION, LONGEST_CONVERSATION)
+        self._period = period
         self._holding: dict[tuple[Project, str], list[_Found]] = {}
 
     def widened_for_spans(self, condition: str) -> str:
@@ -94,19 +99,16 @@ class TextSearch:
     def _further_spans(self, among: str, side: str, text: str) -> str:
         """The filter itself finds those that hold the text in another form. One for each trace will do."""
         ids: set[str] = set()
-        for sought in self._in_each_project(among, side, text):
+        for sought in self._in_each_project(among, side, text, _LONGEST_TRACE):
             done = {each.trace_id for each in self._by_own_text(sought)}
-            others = _newest_conversations(
-                each for each in self._anywhere(sought) if each.trace_id not in done
-            )
-            ids.update(
-                each.span_id for each in self._by_restoring(sought, {each.trace_id for each in others})
-            )
+            others = (each for each in self._anywhere(sought) if each.trace_id not in done)
+            traces = {each.trace_id for each in _newest_conversations(others)}
+            ids.update(each.span_id for each in self._by_restoring(sought, traces))
         return _is_among("span_id", ids)
 
     def _further_traces(self, side: str, text: str) -> str:
         ids: set[str] = set()
-        for sought in self._in_each_project(_ROOT_OF_A_TRACE, side, text):
+        for sought in self._in_each_project(_ROOT_OF_A_TRACE, side, text, _LONGEST_TRACE):
             ids.update(each.trace_id for each in self._by_own_text(sought))
             traces = self._with_later_traces(_newest_conversations(self._anywhere(sought)))
             ids.update(each.trace_id for each in self._by_restoring(sought, traces - ids))
@@ -114,10 +116,11 @@ class TextSearch:
 
     def _further_sessions(self, name: str, text: str) -> str:
         which, side = name.split("_")
-        find = self._sessions_with_any_root if which == "any" else self._sessions_that_show
-        ids = {
-            each for sought in self._in_each_project(_ROOT_OF_A_SESSION, side, text) for each in find(sought)
-        }
+        ids: set[str] = set()
+        for sought in self._in_each_project(_ROOT_OF_A_SESSION, side, text, LONGEST_CONVERSATION):
+            ids |= (
+                self._sessions_with_any_root(sought) if which == "any" else self._sessions_that_show(sought)
+            )
         return _is_among("session_id", ids - {""})
 
     def _sessions_with_any_root(self, sought: _Sought) -> set[str]:
@@ -133,17 +136,18 @@ class TextSearch:
         spans = self._stored.find_bounded(sought.project, by_span)
         return {by_span[span_id] for span_id in self._containing(sought, spans)}
 
-    def _in_each_project(self, among: str, side: str, text: str) -> Iterator[_Sought]:
+    def _in_each_project(self, among: str, side: str, text: str, margin: timedelta) -> Iterator[_Sought]:
         """Where no such span has holes, as with roots that hold a plain question, nothing is to be added."""
+        period = self._period.extended(margin, margin)
         has_holes = f"{among} and {filters.may_have_holes(side)}"
-        for project in self._projects or self._queries.projects_with(has_holes, self._period):
-            if self._queries.newest_spans(project, has_holes, self._period, "spanId", 1):
-                yield _Sought(project, among, side, text)
+        for project in self._projects or self._queries.projects_with(has_holes, period):
+            if self._queries.newest_spans(project, has_holes, period, "spanId", 1):
+                yield _Sought(project, period, among, side, text)
 
     def _by_own_text(self, sought: _Sought) -> list[_Found]:
         """The spans that hold the text themselves, on that side, in any form."""
         has_text = filters.widened_for_spans(f"{sought.text!r} in {sought.side}.value")
-        return self._newest(sought.project, f"{sought.among} and {IS_BOUNDED} and ({has_text})")
+        return self._newest(sought, f"{sought.among} and {IS_BOUNDED} and ({has_text})")
 
     def _anywhere(self, sought: _Sought) -> list[_Found]:
         """The spans that hold the text in any attribute, or at least its part that has only one spelling."""
@@ -155,8 +159,8 @@ class TextSearch:
             )
         return self._holding[sought.project, part]
 
-    def _newest(self, project: Project, condition: str) -> list[_Found]:
-        spans = self._queries.newest_spans(project, condition, self._period, _PLACE, _MAX_SPANS)
+    def _newest(self, sought: _Sought, condition: str) -> list[_Found]:
+        spans = self._queries.newest_spans(sought.project, condition, sought.period, _PLACE, _MAX_SPANS)
         return list(map(_Found.of, spans))
 
     def _with_later_traces(self, spans: Collection[_Found]) -> set[str]:
@@ -177,7 +181,7 @@ class TextSearch:
             f"{_is_among('trace_id', trace_ids)} and {sought.among} and {filters.may_have_holes(sought.side)}"
         )
         selection = f"{CONTENT} {_PLACE}"
-        spans = self._queries.newest_spans(sought.project, condition, self._period, selection, _MAX_SPANS)
+        spans = self._queries.newest_spans(sought.project, condition, sought.period, selection, _MAX_SPANS)
         matching = set(self._containing(sought, self._stored.bounded_among(spans)))
         return [_Found.of(span) for span in spans if span["spanId"] in matching]
 
