@@ -116,11 +116,10 @@ class TextSearch:
 
     def _further_sessions(self, name: str, text: str) -> str:
         which, side = name.split("_")
+        find = self._sessions_with_any_root if which == "any" else self._sessions_that_show
         ids: set[str] = set()
         for sought in self._in_each_project(_ROOT_OF_A_SESSION, side, text, LONGEST_CONVERSATION):
-            ids |= (
-                self._sessions_with_any_root(sought) if which == "any" else self._sessions_that_show(sought)
-            )
+            ids |= find(sought)
         return _is_among("session_id", ids - {""})
 
     def _sessions_with_any_root(self, sought: _Sought) -> set[str]:
@@ -154,9 +153,7 @@ class TextSearch:
         part = max(_NEVER_ESCAPED.findall(sought.text), key=len, default=sought.text)
         if (sought.project, part) not in self._holding:
             anywhere = " or ".join(f"{part!r} in attributes[{name!r}]" for name in _HOLDING_TEXT)
-            self._holding[sought.project, part] = self._newest(
-                sought.project, f"{IS_BOUNDED} and ({anywhere})"
-            )
+            self._holding[sought.project, part] = self._newest(sought, f"{IS_BOUNDED} and ({anywhere})")
         return self._holding[sought.project, part]
 
     def _newest(self, sought: _Sought, condition: str) -> list[_Found]:
