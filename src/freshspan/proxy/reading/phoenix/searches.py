@@ -22,8 +22,8 @@ from freshspan.proxy.reading.exchange import Caller, Plan
 from freshspan.proxy.reading.phoenix.queries import Json, Period, Project, declined, error_reply, row_number
 from freshspan.proxy.reading.phoenix.selections import fields_in, spliced
 from freshspan.proxy.reading.phoenix.text_search import TextSearch
+from freshspan.proxy.reading.tally import describe
 from freshspan.sources import fields
-from freshspan.sources.errors import SourceError
 
 #: Their `filterCondition` is in another language, and is not about spans.
 _OF_EXPERIMENTS = ("experiments", "compareExperiments")
@@ -55,8 +55,8 @@ def widened_dataframe_query(caller: Caller, project: Project, request: Json, que
 def _failing_with_http_status(caller: Caller) -> Iterator[None]:
     try:
         yield
-    except SourceError as error:
-        raise declined(caller, error, {"detail": _FAILED % error}, 502) from None
+    except Exception as error:
+        raise declined(caller, error, {"detail": _FAILED % describe(error)}, 502) from None
 
 
 def widened_request(
@@ -102,8 +102,8 @@ def _widened(
     }
     try:
         widened = ways.get(name, search.widened_for_spans)(condition)
-    except SourceError as error:
-        raise declined(caller, error, error_reply(_FAILED % error)) from None
+    except Exception as error:
+        raise declined(caller, error, error_reply(_FAILED % describe(error))) from None
     return widened if widened != condition else None
 
 
