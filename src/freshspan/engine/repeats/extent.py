@@ -11,7 +11,8 @@ from msgspec import Struct
 _MANY_LEDGERS = 16
 _CROWDED_BYTES, _CROWDED_SPANS = 1_000_000, 200
 
-_FULL_BYTES, _FULL_SPANS = 32_000_000, 4_000
+#: The proxy restores about twice this with its default memory.
+_FULL_BYTES, _FULL_SPANS = 16_000_000, 4_000
 #: A pool is not full until it is this many times the size of its largest span. A new pool begins with a
 #: whole history, which would otherwise cost more than it spares a reader.
 _MIN_SPAN_MULTIPLE = 4
