@@ -134,6 +134,9 @@ def _dataframes(url, project):
 def _ui_answers(url, project, pages, every_query):
     subjects, found = _subjects(url, project, pages), {}
     for query in ui_queries(url).values():
+        # The filter box suggests the names of stored attributes, which is among the known differences.
+        if "FilterVocabulary" in query.text:
+            continue
         if not (every_query or _SHOWS_CONTENT.search(query.text)):
             continue
         # One query about a project asks for a trace of it.
@@ -174,6 +177,9 @@ def _comparable(value, name=""):
         items = [_comparable(item) for item in value]
         is_connection = name == "edges" and all(isinstance(item, dict) for item in items)
         return sorted(items, key=_identity) if is_connection else items
+    if isinstance(value, float) and name == "cost":
+        # A sum depends on the order of its terms.
+        return round(value, 12)
     if isinstance(value, str) and name in ("attributes", "metadata"):
         # The order of an object's members varies from span to span in Phoenix.
         with suppress(ValueError):
