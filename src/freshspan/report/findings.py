@@ -9,7 +9,7 @@ WORTHWHILE = 1.25
 
 
 @dataclass
-class Step:
+class SetUpStep:
     #: The window `delta`, a session id on every span, or `share_within="service"`.
     change: Literal["delta", "sessions", "sharing"]
     #: With this change and those before it.
@@ -26,7 +26,7 @@ class Best:
     bytes_with_catch_ups: int
     command: str
     share_within: str
-    steps: list[Step]
+    steps: list[SetUpStep]
 
 
 @dataclass

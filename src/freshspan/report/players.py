@@ -18,7 +18,7 @@ _BATCH_NANOSECONDS = 5 * 10**9
 _BATCH_SPANS = 512
 
 
-class Player(Protocol):
+class SpanPlayer(Protocol):
     def play(self, options: Options, load: Load, numbers: Collection[int]) -> Sizes: ...
 
 

@@ -8,8 +8,8 @@ from math import inf
 from freshspan.engine import Options
 from freshspan.engine.sharing.holders import HOLDERS_NEEDED, RENEWAL_SECONDS
 from freshspan.report.conversations import Conversations
-from freshspan.report.findings import Best, Step
-from freshspan.report.players import Player, ProcessorPlayer, ProxyPlayer, Sizes
+from freshspan.report.findings import Best, SetUpStep
+from freshspan.report.players import ProcessorPlayer, ProxyPlayer, Sizes, SpanPlayer
 from freshspan.report.sampling import weighed
 from freshspan.report.spool import Load
 
@@ -68,12 +68,12 @@ class Trials:
     def best(self, load: Load, live: Sizes) -> Best:
         """`live` is what the processor has made of the sample under `delta`, with catch-ups."""
         proxied = self._proxy.play(self._apart, load, self._weights)
-        steps = [Step("delta", weighed(proxied, self._weights))]
+        steps = [SetUpStep("delta", weighed(proxied, self._weights))]
 
         if self._lacks_sessions:
             with_sessions = self._conversations.with_sessions(load)
             sizes = self._proxy.play(self._apart, with_sessions, self._weights)
-            step = Step("sessions", weighed(sizes, self._weights))
+            step = SetUpStep("sessions", weighed(sizes, self._weights))
             if step.bytes * WORTH_A_CHANGE <= steps[-1].bytes:
                 steps.append(step)
                 load, proxied = with_sessions, sizes
@@ -83,13 +83,15 @@ class Trials:
         if is_asked or (self._asked == "session" and len(self._openings) > HOLDERS_NEEDED):
             # A sample has too few conversations, too far apart, to share as all of them would.
             share_saved = None if self._is_whole else self._share_saved_in_openings(load)
-            step = Step("sharing", self._size_when_shared(self._proxy, load, proxied, share_saved))
+            step = SetUpStep("sharing", self._size_when_shared(self._proxy, load, proxied, share_saved))
             if is_asked or step.bytes * WORTH_A_CHANGE <= steps[-1].bytes:
                 with_catch_ups = self._size_when_shared(self._processor, load, live, share_saved)
                 return _best(self._shared, [*steps, step], with_catch_ups)
         return _best(self._apart, steps, weighed(live, self._weights))
 
-    def _size_when_shared(self, player: Player, load: Load, apart: Sizes, share_saved: float | None) -> int:
+    def _size_when_shared(
+        self, player: SpanPlayer, load: Load, apart: Sizes, share_saved: float | None
+    ) -> int:
         """Played if `share_saved` is None. Otherwise the openings lose that share, and the rest nothing."""
         if share_saved is None:
             return sum(player.play(self._shared, load, self._weights).values())
@@ -131,7 +133,7 @@ def _opening(conversation: list[int], calls: Collection[int]) -> list[int]:
     return conversation
 
 
-def _best(options: Options, steps: list[Step], with_catch_ups: int) -> Best:
+def _best(options: Options, steps: list[SetUpStep], with_catch_ups: int) -> Best:
     command = f"freshspan proxy http://localhost:6006 --window {options.window}"
     if options.share_within != Options().share_within:
         command += f" --share-within {options.share_within}"
