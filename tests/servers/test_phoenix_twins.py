@@ -28,6 +28,7 @@ KNOWN_DIFFERENCES = (
     "A very large first call has child spans",
     "Whatever runs inside Phoenix sees the stored span",
     "Some requests are not restored",
+    "A reply must fit in the proxy's memory",
     "Adding annotated spans in bulk makes two dataset versions",
 )
 #: The program, whether it runs on Postgres, and its version.
@@ -39,6 +40,8 @@ SETUPS = {
 FULL = twin_traffic.IS_IN_FULL
 TEXTS = 1000 if FULL else 3
 PAGES = 8 if FULL else 2
+#: In full, one dataframe holds 80 MB of text.
+MEMORY = ("--max-memory-bytes", 4 * 2**30) if FULL else ()
 
 
 class Pair:
@@ -100,7 +103,7 @@ def pair(request):
 def test_phoenix_answers_like_its_twin(pair, window):
     reply = requests.delete(f"{pair.bounded.url}/v1/projects/{PROJECT}")
     assert reply.headers["x-phoenix-server-version"].startswith("{}.{}.".format(*pair.version))
-    with running_proxy(pair.bounded.url, "--window", window) as proxy:
+    with running_proxy(pair.bounded.url, "--window", window, *MEMORY) as proxy:
         pair.store(proxy.url, pair.bounded.url)
         differences = compare(pair.answers, answers(proxy.url, PROJECT, **pair.options))
         found = search_results(proxy.url, PROJECT, pair.texts)
