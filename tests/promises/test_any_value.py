@@ -222,3 +222,10 @@ def test_a_value_that_is_not_changed_stays_the_applications_own_object():
         span = rig.emit(llm_attributes(dialogue(turn), session="s") | {"status": status})
     assert span.attributes["freshspan.omitted"] > 0
     assert span.attributes["status"] is status
+
+
+def test_a_long_text_under_a_key_with_a_lone_surrogate_is_no_fault():
+    rig = Rig(window="delta")
+    for turn in (1, 2):
+        rig.emit(llm_attributes(dialogue(turn), session="s") | {"input\ud800": LONG})
+    assert_like_stock(rig)

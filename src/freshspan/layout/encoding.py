@@ -29,7 +29,10 @@ class LayoutError(ValueError):
 
 
 def encode(layout: Layout, ledger: str, pool: str = "") -> str:
-    body = msgspec.json.encode(layout)
+    try:
+        body = msgspec.json.encode(layout)
+    except UnicodeEncodeError:
+        raise LayoutError("the name of an attribute or member has a lone surrogate") from None
     if len(body) > checks.MAX_BYTES or checks.claims_too_much(layout):
         raise LayoutError("the layout would be too large to read back")
     deflater = _DEFLATER.copy()

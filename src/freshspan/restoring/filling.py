@@ -42,7 +42,7 @@ class FilledSpan:
     lacking: LackingPieces = field(default_factory=LackingPieces)
 
 
-class Filler:
+class HoleFiller:
     """It remembers the pieces that it has filled, so make a new one when the index changes."""
 
     def __init__(self, index: PieceIndex) -> None:

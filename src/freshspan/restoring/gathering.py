@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from freshspan.layout import Address, ListLayout
 from freshspan.layout.lists import SpanList
 from freshspan.layout.pieces import MAX_TEXT_BYTES, notes
-from freshspan.restoring.filling import Filler, FillsTooLarge, LackingPieces
+from freshspan.restoring.filling import HoleFiller, FillsTooLarge, LackingPieces
 from freshspan.restoring.holders import Loan, NamedHolder
 from freshspan.restoring.items import ItemCopies, ItemIndex, WholeItem
 from freshspan.restoring.opened import Opened, as_text, texts_in
@@ -46,7 +46,7 @@ class _Chosen:
 class ItemGatherer:
     """It remembers its choices, so make a new one when the index or the filler changes."""
 
-    def __init__(self, index: ItemIndex, filler: Filler) -> None:
+    def __init__(self, index: ItemIndex, filler: HoleFiller) -> None:
         self._index = index
         self._lists: dict[tuple[str | None, Address], _Chosen] = {}
         self._filled_list = lru_cache(maxsize=_RECENT_SOURCES)(partial(_filled_list, filler))
@@ -122,7 +122,9 @@ class ItemGatherer:
             chosen.incomplete[number] = lacking.holders
 
 
-def _filled_list(filler: Filler, source: Opened, address: Address) -> tuple[SpanList | None, LackingPieces]:
+def _filled_list(
+    filler: HoleFiller, source: Opened, address: Address
+) -> tuple[SpanList | None, LackingPieces]:
     """One list of a span with its holes filled, or None if it then no longer fits its layout."""
     entry = next(entry for entry in source.layout.lists if entry.address == address)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from freshspan.layout import hint
 from freshspan.layout.lists import json_text
 from freshspan.layout.pieces import notes
-from freshspan.restoring.filling import Filler
+from freshspan.restoring.filling import HoleFiller
 from freshspan.restoring.gathering import ItemGatherer
 from freshspan.restoring.items import ItemIndex
 from freshspan.restoring.opened import Opened
@@ -24,7 +24,7 @@ class Previewer:
     """It remembers what it has looked up, so make a new one when either index changes."""
 
     def __init__(self, pieces: PieceIndex, items: ItemIndex) -> None:
-        self._filler = Filler(pieces)
+        self._filler = HoleFiller(pieces)
         self._gatherer = ItemGatherer(items, self._filler)
 
     def preview(

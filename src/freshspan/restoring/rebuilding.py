@@ -4,7 +4,7 @@ from freshspan.layout import Address, ListLayout, hint
 from freshspan.layout.lists import SpanBuilder, SpanList
 from freshspan.layout.pieces import notes
 from freshspan.restoring import gap_notes
-from freshspan.restoring.filling import Filler
+from freshspan.restoring.filling import HoleFiller
 from freshspan.restoring.gathering import GatheredList, ItemGatherer
 from freshspan.restoring.items import ItemIndex
 from freshspan.restoring.list_notes import with_notes
@@ -19,7 +19,7 @@ class Rebuilder:
     """It remembers what it has looked up, so make a new one when either index changes."""
 
     def __init__(self, pieces: PieceIndex, items: ItemIndex) -> None:
-        self._filler = Filler(pieces)
+        self._filler = HoleFiller(pieces)
         self._gatherer = ItemGatherer(items, self._filler)
 
     def rebuild(self, opened: Opened, room: float, notes_in_lists: bool) -> Restored:

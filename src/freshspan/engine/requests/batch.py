@@ -10,6 +10,7 @@ from freshspan.engine.history.calls import AdmittedCall
 from freshspan.engine.history.catch_ups import Resending
 from freshspan.engine.requests import oversize
 from freshspan.engine.requests.carried import NOTHING, Carried
+from freshspan.layout import LayoutError
 from freshspan.spans import Origin, Span
 
 
@@ -150,8 +151,11 @@ class Batch:
         return self._oversized.next_draft(room)
 
     def _unchanged(self, span: Span, error: Exception) -> Draft:
-        """Our own code has failed on this span."""
-        self._state.problems.unexpected("a span was exported unchanged", error)
+        """The format cannot describe this span, or our own code has failed on it."""
+        if isinstance(error, LayoutError):
+            self._state.problems.warn(f"a span was exported unchanged, because {error}")
+        else:
+            self._state.problems.unexpected("a span was exported unchanged", error)
         totals.unread += 1
         try:
             return Draft.of(span)

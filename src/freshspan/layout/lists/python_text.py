@@ -28,7 +28,7 @@ _TOKEN = re.compile(
 _LIST_MEMBER = re.compile(r"""['"](\w+)['"]: (?=\[)""")
 
 
-class ReprList(NamedTuple):
+class FoundList(NamedTuple):
     path: Path
     #: Where its opening bracket is.
     start: int
@@ -41,16 +41,16 @@ class PythonList(JsonArray):
         return from_repr(self.item(position))
 
 
-def lists_in(text: str) -> Iterator[ReprList]:
+def lists_in(text: str) -> Iterator[FoundList]:
     """Raises ValueError unless the text's quotes and brackets pair up."""
     outermost = _split(text, 0)
     if text[0] == "[":
-        yield ReprList((), 0, outermost)
+        yield FoundList((), 0, outermost)
         return
     start = 1
     for member in outermost:
         if name := _LIST_MEMBER.match(member):
-            yield ReprList((name[1],), start + name.end(), _split(member, name.end()))
+            yield FoundList((name[1],), start + name.end(), _split(member, name.end()))
         start += len(member) + len(_GAP)
 
 

@@ -34,7 +34,7 @@ class _JaegerError(Struct):
     msg: str = ""
 
 
-class _JaegerReply(Struct):
+class _TraceReply(Struct):
     data: list[_JaegerTrace] | None
     errors: list[_JaegerError] | None = None
 
@@ -98,15 +98,15 @@ class JaegerAsker:
         return sightings
 
 
-async def _get(api: BackendApi, trace_ids: Sequence[bytes]) -> _JaegerReply:
+async def _get(api: BackendApi, trace_ids: Sequence[bytes]) -> _TraceReply:
     """Without `raw`, Jaeger may cut a long trace, and gives a new id to a span that it has twice."""
     if len(trace_ids) == 1:
-        return await api.get(f"/api/traces/{trace_ids[0].hex()}", "raw=true", _JaegerReply)
+        return await api.get(f"/api/traces/{trace_ids[0].hex()}", "raw=true", _TraceReply)
     query = "".join(f"traceID={trace_id.hex()}&" for trace_id in trace_ids)
-    return await api.get("/api/traces", query + "raw=true", _JaegerReply)
+    return await api.get("/api/traces", query + "raw=true", _TraceReply)
 
 
-def _says_not_found(reply: _JaegerReply) -> bool:
+def _says_not_found(reply: _TraceReply) -> bool:
     return {error.msg for error in reply.errors or ()} == {"trace not found"}
 
 
