@@ -26,6 +26,7 @@ PARTS = (
     "proxy_sending",
     "proxy_reading",
     "reading_back",
+    "in_place",
 )
 
 _INSTALL = "pip install '.[bench]'"
