@@ -29,6 +29,7 @@ KNOWN_DIFFERENCES = (
     "Whatever runs inside Phoenix sees the stored span",
     "Some requests are not restored",
     "A reply must fit in the proxy's memory",
+    "The limit of an exploded dataframe counts spans",
     "Adding annotated spans in bulk makes two dataset versions",
 )
 #: The program, whether it runs on Postgres, and its version.

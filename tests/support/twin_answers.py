@@ -9,7 +9,7 @@ import requests
 
 from support.phoenix_ui import ui_queries
 
-_ALL = 10_000
+_ALL = 1_000_000
 _ALL_TIME = {"start": "2000-01-01T00:00:00Z", "end": "2100-01-01T00:00:00Z"}
 #: What the UI's other variables are given. A query that requires any further one is not asked.
 _VARIABLES = {"timeRange": _ALL_TIME, "first": 100, "rootSpansOnly": False}
