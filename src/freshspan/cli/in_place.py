@@ -137,4 +137,5 @@ def _require(module: str) -> None:
     try:
         import_module(module)
     except ImportError:
-        raise click.ClickException(f"{_FLAG} needs {module}: pip install 'freshspan[database]'") from None
+        advice = "pip install 'freshspan[database]', or '.[database]' in a clone"
+        raise click.ClickException(f"{_FLAG} needs {module}: {advice}") from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from freshspan.layout import Address, ListLayout
 from freshspan.layout.lists import SpanList
 from freshspan.layout.pieces import MAX_TEXT_BYTES, notes
-from freshspan.restoring.filling import HoleFiller, FillsTooLarge, LackingPieces
+from freshspan.restoring.filling import FillsTooLarge, HoleFiller, LackingPieces
 from freshspan.restoring.holders import Loan, NamedHolder
 from freshspan.restoring.items import ItemCopies, ItemIndex, WholeItem
 from freshspan.restoring.opened import Opened, as_text, texts_in
