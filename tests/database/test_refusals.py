@@ -69,10 +69,8 @@ def test_the_help_leads_to_the_options(command):
 def test_a_missing_driver(module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     output = run("bound", "--in-place", "postgresql://127.0.0.1:1/phoenix", status=1)
-    assert (
-        output
-        == f"Error: --in-place needs {module}: pip install 'freshspan[database]', or '.[database]' in a clone\n"
-    )
+    advice = "pip install 'freshspan[database]', or '.[database]' in a clone"
+    assert output == f"Error: --in-place needs {module}: {advice}\n"
 
 
 def test_a_file_that_is_absent_or_no_database(tmp_path):
