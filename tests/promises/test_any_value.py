@@ -2,6 +2,7 @@
 
 import enum
 import json
+import logging
 from collections import OrderedDict
 
 import pytest
@@ -18,6 +19,16 @@ from support.forms import FORMS
 from support.rig import Rig
 
 WINDOWS = ["turn", "delta", "full"]
+
+
+@pytest.fixture(autouse=True)
+def quiet_sdk():
+    """The SDK's warnings quote lone surrogates, which pytest-xdist cannot pass on with a test's report."""
+    logger = logging.getLogger("opentelemetry")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    yield
+    logger.setLevel(level)
 
 
 class Disguised:

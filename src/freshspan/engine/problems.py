@@ -23,4 +23,5 @@ class Problems:
     def _log(self, level: int, message: str) -> None:
         if message not in self._seen:
             self._seen.add(message)
-            logger.log(level, "%s (logged once)", message)
+            # An attribute's name may hold a lone surrogate, which a log file could not take.
+            logger.log(level, "%s (logged once)", message.encode(errors="backslashreplace").decode())

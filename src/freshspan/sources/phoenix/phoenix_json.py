@@ -107,8 +107,9 @@ def as_sent(stored: Mapping[str, Any]) -> dict[str, Any]:
             attributes[name] = fields.frozen(nest(members))
 
     parsed = {match[1] for match in map(_INSIDE_PARSED.match, attributes) if match}
-    if layout.hint in (hint.CREATED, hint.FLAT):
-        # The application sent no `metadata`, so any other members were attributes of their own.
+    in_metadata = [key for key in attributes if key.startswith(f"{SpanAttributes.METADATA}.")]
+    if layout.hint == hint.FLAT or (layout.hint == hint.CREATED and len(in_metadata) > 1):
+        # The application sent no `metadata`, so the members beside our hint were attributes of their own.
         parsed.discard(SpanAttributes.METADATA)
     for name in sorted(parsed.difference(attributes)):
         members = shapes.take_under(attributes, name)

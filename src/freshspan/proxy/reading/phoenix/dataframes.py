@@ -114,7 +114,9 @@ def _restore(phoenix: _Restoring, queries: Sequence[Query], body: bytes) -> byte
                 # Phoenix gives such rows in the order in which their spans arrived, which no column tells.
                 frame.sort_by(f"{MARKER}_end")
                 arrays.apply(query, frame, {part: frame.take(f"{MARKER}_{part}") for part in keys})
-                frames[position] = frame
+                # With no rows either way, only Phoenix's own answer has the columns and their types.
+                if frame.rows or frames[position].rows:
+                    frames[position] = frame
         elif _has_selected_content(query):
             _restore_selected(phoenix, query, frames[position])
         elif "select" not in query:
