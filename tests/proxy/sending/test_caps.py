@@ -33,7 +33,7 @@ BAD_INPUT = {
     "cut protobuf": (encoded(conversation(2))[:-3], {}, 400, "protobuf"),
     "not JSON": (b'{"hunter2', JSON, 400, "JSON"),
     "a JSON array": (b'["hunter2"]', JSON, 400, "JSON"),
-    "a bad id": (in_json(b'{"traceId": "abc"}'), JSON, 400, "'traceId' is 'abc'"),
+    "a bad id": (in_json(b'{"traceId": "trace17"}'), JSON, 400, "'traceId' is 'trace17'"),
     "text for an id": (in_json(b'{"traceId": "my password is hunter2"}'), JSON, 400, "'traceId' is a text"),
     "a wrong field type": (in_json(b'{"attributes": "hunter2"}'), JSON, 400, "JSON"),
     "deep JSON": (in_json(b'{"attributes": [{"key": "k", "value": %s}]}' % DEEP_VALUE), JSON, 400, "nested"),
