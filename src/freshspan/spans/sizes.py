@@ -18,6 +18,9 @@ _STATUS_CODE = 2
 #: A text attribute has four tags and four lengths. If key and value are this short, each takes one byte.
 _SHORT_ATTRIBUTE = 121
 _SHORT_FRAMING = 8
+#: With a value of this size, the three lengths that include it take two bytes each.
+_MEDIUM_TEXTS = range(128, 16_000)
+_MEDIUM_FRAMING = 11
 
 #: protobuf refuses messages nested 100 deep, and each level of a value takes up to three.
 MAX_VALUE_DEPTH = 30
@@ -44,10 +47,13 @@ def event_size(event: Event) -> int:
 def attributes_size(attributes: Mapping[str, Any] | None, dropped: int = 0) -> int:
     size = number_size(dropped)
     for key, value in (attributes or {}).items():
-        # This runs for every attribute that is exported, and most are short texts.
-        is_ascii = isinstance(value, str) and value.isascii() and key.isascii()
-        if is_ascii and key and len(key) + len(value) <= _SHORT_ATTRIBUTE:
-            size += len(key) + len(value) + _SHORT_FRAMING
+        # This runs for every attribute that is exported, so the two usual cases take one step.
+        is_text = isinstance(value, str) and 0 < len(key) < 128 and key.isascii()
+        length = utf8_size(value) if is_text else 0
+        if is_text and len(key) + length <= _SHORT_ATTRIBUTE:
+            size += len(key) + length + _SHORT_FRAMING
+        elif length in _MEDIUM_TEXTS:
+            size += len(key) + length + _MEDIUM_FRAMING
         else:
             size += attribute_size(key, value)
     return size
