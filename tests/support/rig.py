@@ -1,11 +1,12 @@
 """A real SDK pipeline with freshspan beside a stock one. Most tests go through it."""
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
 
 import freshspan
 from support.chat import llm_attributes
+from support.downstream import with_content
 
 
 class Sink(SpanExporter):
@@ -104,13 +105,4 @@ def edited(span, change):
     """The span after something downstream has applied `change` to a dict of its attributes."""
     attributes = dict(span.attributes)
     change(attributes)
-    return ReadableSpan(
-        span.name,
-        span.context,
-        span.parent,
-        span.resource,
-        attributes,
-        span.events,
-        start_time=span.start_time,
-        end_time=span.end_time,
-    )
+    return with_content(span, attributes, span.events)

@@ -21,7 +21,7 @@ from freshspan.layout.lists import SplitSpan, find_lists, may_have_history
 from freshspan.layout.recognising import genai_kind
 from freshspan.layout.runs import MAX_ITEMS
 from freshspan.spans import Span
-from freshspan.spans.ancestry import Lineage
+from freshspan.spans.ancestry import Lineage, is_local_root
 
 #: A span with one of these was bounded before, or lacks messages. A layout would pass it off as whole.
 _OUR_ATTRIBUTES = (*BOOKKEEPING, MISSING)
@@ -73,7 +73,7 @@ class Admitter:
             admitted = self._admit(span, lineage)
         if isinstance(admitted, Admitted):
             self.state.deliveries.mend(admitted.pool)
-        if not span.parent_id or span.has_remote_parent:
+        if is_local_root(span):
             self.state.store.end_trace(span.trace_id)
         return admitted or Draft.of(span)
 

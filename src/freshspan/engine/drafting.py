@@ -22,6 +22,7 @@ from freshspan.engine.sharing.loans import Loans
 from freshspan.layout import Layout, event_order, hint
 from freshspan.layout.attributes import LAYOUT, POOL
 from freshspan.spans import Span, changed_content
+from freshspan.spans.ancestry import is_local_root
 from freshspan.spans.sizes import attributes_size, span_size
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -101,7 +102,7 @@ class Admitted(Struct):
 
     def setting(self, *, has_ledger: bool = False, is_fresh: bool = False) -> Setting:
         span = self.span
-        is_root = not span.parent_id or span.has_remote_parent
+        is_root = is_local_root(span)
         has_viewed_tools = not span.attributes.keys().isdisjoint(texts.VIEWED_TOOLS)
         # Only sharing asks, so the reply is not searched otherwise.
         reply = span.attributes.get(SpanAttributes.OUTPUT_VALUE) if self.place.service else None

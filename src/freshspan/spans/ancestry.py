@@ -112,7 +112,7 @@ class Family:
     def lineage(self, span: Span | Relative) -> Lineage:
         line = [span if isinstance(span, Relative) else Relative.of(span)]
         line += islice(self.ancestors(span), MAX_DEPTH)
-        lineage = Lineage(list(map(key_of, line)), [each.facts for each in line], _is_top(line[-1]))
+        lineage = Lineage(list(map(key_of, line)), [each.facts for each in line], is_local_root(line[-1]))
         if len(line) > MAX_DEPTH:
             lineage.facts[-1], lineage.is_whole = self._inherit(line[-1])
         return lineage
@@ -125,7 +125,7 @@ class Family:
                 break
             line.append(ancestor)
         else:
-            known = Facts(), _is_top(line[-1])
+            known = Facts(), is_local_root(line[-1])
         for each in reversed(line):
             above, is_whole = known
             known = tenant_of((each.facts, above)), is_whole
@@ -133,5 +133,6 @@ class Family:
         return known
 
 
-def _is_top(span: Relative) -> bool:
+def is_local_root(span: Span | Relative) -> bool:
+    """Whether it has no parent in its own process."""
     return not span.parent_id or span.has_remote_parent
